@@ -1,0 +1,1 @@
+"""What every method shares: protocols, families, data checks, splits and training loops."""
