@@ -1,0 +1,58 @@
+"""The labels of a classification problem, as the user spells them, and their indices."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from boundjax._pytree import is_traced
+
+UNKNOWN = -1
+"""The index of a label outside the set. No model predicts it, so it always counts as an error."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Labels:
+    """Distinct labels in sorted order. Hashable, so that it can be a static field."""
+
+    values: tuple[Any, ...]
+    dtype: str
+
+    @classmethod
+    def of(cls, y: Any) -> "Labels":
+        try:
+            distinct = np.unique(np.asarray(y))
+        except TypeError as error:
+            raise TypeError(
+                "The labels mix types that have no common order, such as text and numbers. "
+                "Convert them to one type."
+            ) from error
+        return cls(tuple(distinct.tolist()), distinct.dtype.str)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def array(self) -> np.ndarray:
+        return np.array(self.values, dtype=self.dtype)
+
+    @property
+    def numeric(self) -> bool:
+        return np.dtype(self.dtype).kind in "biuf"
+
+    def encode(self, y: Any) -> Any:
+        """The index of each label in `y`, or `UNKNOWN`."""
+        if is_traced(y):
+            known = jnp.asarray(self.array)
+            index = jnp.searchsorted(known, y).clip(max=len(self) - 1)
+            return jnp.where(known[index] == y, index, UNKNOWN).astype(jnp.int32)
+        distinct, position = np.unique(np.asarray(y), return_inverse=True)
+        indices = {label: index for index, label in enumerate(self.values)}
+        return np.array([indices.get(v, UNKNOWN) for v in distinct.tolist()], np.int32)[position]
+
+    def spell(self, index: Any) -> Any:
+        """The label at each index. Text has no traced form, so under `jit` it stays an index."""
+        if not is_traced(index):
+            return self.array[np.asarray(index)]
+        return jnp.asarray(self.array)[index] if self.numeric else index
