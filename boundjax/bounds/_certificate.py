@@ -1,0 +1,165 @@
+"""A bound on the true risk, with everything needed to explain it and to compute it again."""
+
+import dataclasses
+import textwrap
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from boundjax._pytree import pytree, static
+from boundjax.bounds import _json
+from boundjax.bounds._status import Status
+from boundjax.bounds._text import format_confidence, format_up
+
+
+@pytree
+class Certificate:
+    """With probability at least 1 − `delta`, the true risk is at most `bound`.
+
+    Attributes:
+        bound: The certified risk, rounded up; `high` if it is vacuous or void.
+        empirical: The mean loss on the certifying rows, rounded up.
+        n: The number of certifying rows.
+        delta: The chance that the certificate fails.
+        status: A `Status`; any but `OK` voids the certificate.
+        low: The least value of the loss.
+        high: The greatest value of the loss.
+        inputs: Whatever else the theorem was given.
+        terms: What the theorem adds to `empirical`, before the cap at `high`.
+        shares: The parts of `delta` that this bound spends.
+        theorem: The theorem's label in the manual's page on theory.
+        assumptions: What must be true for the bound to hold.
+
+    >>> from boundjax.bounds import holdout_certificate
+    >>> certificate = holdout_certificate(jnp.zeros(20), delta=0.05, inequality="binomial")
+    >>> certificate.sentence()
+    'With confidence 95%, the true risk is at most 0.1392.'
+    """
+
+    bound: jax.Array
+    empirical: jax.Array
+    n: jax.Array
+    delta: jax.Array
+    status: jax.Array
+    low: jax.Array
+    high: jax.Array
+    inputs: dict[str, jax.Array]
+    terms: dict[str, jax.Array]
+    shares: dict[str, jax.Array]
+    theorem: str = static()
+    assumptions: tuple[str, ...] = static(default=())
+
+    def voided(self, status: ArrayLike) -> "Certificate":
+        """This certificate, made void where `status` is not `OK`. An earlier cause is kept."""
+        bound, status = _void(self.bound, self.high, self.status, status)
+        return dataclasses.replace(self, bound=bound, status=status)
+
+    def assuming(self, *sentences: str) -> "Certificate":
+        """This certificate, with further assumptions on record."""
+        assumptions = tuple(dict.fromkeys(self.assumptions + sentences))
+        return dataclasses.replace(self, assumptions=assumptions)
+
+    def recompute(self) -> jax.Array:
+        """The bound, computed again from the inputs alone. A void certificate gives `high`."""
+        from boundjax.bounds._theorems import recompute  # the theorems import this module
+
+        return recompute(self)
+
+    def to_json(self) -> str:
+        """Every field as strict JSON, from which `from_json` and `recompute` need nothing else."""
+        return _json.encode(vars(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Certificate":
+        """Read what `to_json` wrote. The stored bound is taken on trust: `recompute` checks it."""
+        return cls(**_json.decode(text))
+
+    def sentence(self, risk: str = "risk") -> str:
+        """The claim in one plain sentence, in which `risk` names what is bounded."""
+        if not self._is_readable():
+            return repr(self)
+        status, bound = Status(int(self.status)), format_up(self.bound)
+        if status != Status.OK:
+            cause, remedy = status.explanation.rstrip(".").split(". ", 1)
+            return f"The certificate is void ({status.name}): {_lower(cause)}; {_lower(remedy)}."
+        claim = (
+            f"With confidence {format_confidence(self.delta)}, the true {risk} is at most {bound}"
+        )
+        if float(self.bound) >= float(self.high):
+            return f"{claim}, which is vacuous: the loss is never larger."
+        return f"{claim}."
+
+    def __str__(self) -> str:
+        from boundjax.bounds._theorems import title  # the theorems import this module
+
+        if not self._is_readable():
+            return repr(self)
+        rows = [
+            ("theorem", f"{self.theorem}: {title(self.theorem)}"),
+            ("n", f"{int(self.n)} certifying rows"),
+            ("loss range", f"[{float(self.low):g}, {float(self.high):g}]"),
+            *((name, _plain(value)) for name, value in self.inputs.items() if not np.ndim(value)),
+            ("empirical", f"{float(self.empirical):.4g}"),
+            *((f"+ {name}", f"{float(value):.4g}") for name, value in self.terms.items()),
+            ("δ", f"{float(self.delta):g}"),
+            *((f"  for {name}", f"{float(value):.4g}") for name, value in self.shares.items()),
+            *(("assumes", sentence) for sentence in self.assumptions),
+        ]
+        width = max(len(name) for name, _ in rows) + 4
+        lines = (
+            textwrap.fill(
+                text, 96, initial_indent=f"  {name}".ljust(width), subsequent_indent=" " * width
+            )
+            for name, text in rows
+        )
+        return "\n".join([self.sentence(), *lines])
+
+    def __repr__(self) -> str:
+        names = ("bound", "empirical", "n", "delta", "status")
+        shown = {name: _plain(getattr(self, name)) for name in names}
+        if self._is_readable():
+            shown |= {"bound": format_up(self.bound), "status": Status(int(self.status)).name}
+        fields = ", ".join(f"{name}={text}" for name, text in shown.items())
+        return f"Certificate(theorem={self.theorem!r}, {fields})"
+
+    def _is_readable(self) -> bool:
+        """Whether this is one certificate of known values: no batch, tracer or placeholder."""
+        scalars = (self.bound, self.empirical, self.n, self.delta, self.status, self.low, self.high)
+        return (
+            all(_is_number(leaf) and np.ndim(leaf) == 0 for leaf in scalars)
+            and all(map(_is_number, jax.tree.leaves(self)))
+            and jnp.issubdtype(np.asarray(self.status).dtype, jnp.integer)
+            and 0 <= int(self.status) < len(Status)
+            and (int(self.status) != Status.OK or 0 < float(self.delta) < 1)
+        )
+
+
+@jax.jit
+def _void(
+    bound: jax.Array, high: jax.Array, own: jax.Array, new: ArrayLike
+) -> tuple[jax.Array, jax.Array]:
+    status = jnp.where(own == 0, jnp.asarray(new, jnp.int32), own)
+    return jnp.where(status == 0, bound, high), status
+
+
+def _is_number(leaf: Any) -> bool:
+    if isinstance(leaf, jax.core.Tracer):
+        return False
+    is_array = isinstance(leaf, int | float | np.generic | np.ndarray | jax.Array)
+    return is_array and np.asarray(leaf).dtype.kind in "iuf"
+
+
+def _plain(leaf: Any) -> str:
+    if not _is_number(leaf):
+        return repr(leaf)
+    array = np.asarray(leaf)
+    if array.ndim or array.dtype.kind != "f":
+        return np.array2string(array, precision=4, threshold=6, separator=", ")
+    return f"{float(array):.4g}"
+
+
+def _lower(clause: str) -> str:
+    return clause[0].lower() + clause[1:]

@@ -1,0 +1,121 @@
+"""Certificates from rows that the model has never seen (V1 and V3)."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from boundjax.bounds._assembly import Setting, check, check_choice, check_range, scalar
+from boundjax.bounds._betting import betting_limit, histogram
+from boundjax.bounds._certificate import Certificate
+from boundjax.bounds._inversions import binomial_limit, kl_inverse
+from boundjax.bounds._rounding import (
+    as_float,
+    check_length,
+    from_unit,
+    per_row,
+    round_up,
+    to_unit,
+    upper_mean,
+    upper_total,
+)
+from boundjax.bounds._validation import hoeffding_term
+
+THEOREMS = {"hoeffding": "V1", "kl": "V3 kl", "binomial": "V3 binomial", "betting": "V3 betting"}
+
+_UNSEEN = "The model, the loss and the weight q do not depend on the certifying rows."
+
+
+@functools.partial(jax.jit, static_argnames="inequality")
+def holdout_certificate(
+    losses: ArrayLike,
+    *,
+    delta: ArrayLike,
+    q: ArrayLike = 1.0,
+    low: ArrayLike = 0.0,
+    high: ArrayLike = 1.0,
+    inequality: str,
+) -> Certificate:
+    """Certify one model from its losses on held-out rows, at level q·δ (V1, V3).
+
+    The certificates of models whose weights q sum to at most 1 all hold at once.
+
+    Args:
+        losses: One loss a row, in [low, high]. Booleans count as 0 and 1.
+        delta: The chance that any certificate of the family fails.
+        q: This model's prior weight; 0 gives the vacuous bound.
+        low: The least value that the loss can take.
+        high: The greatest.
+        inequality: `"hoeffding"`, `"kl"`, `"betting"`, or `"binomial"`, for which each loss
+            must be `low` or `high`. Choose it before seeing the losses.
+
+    >>> errors = jnp.arange(100) < 7
+    >>> holdout_certificate(errors, delta=0.05, inequality="binomial").sentence()
+    'With confidence 95%, the true risk is at most 0.1275.'
+    """
+    check_choice("inequality", inequality, tuple(THEOREMS))
+    losses = as_float(losses)
+    if losses.ndim != 1:
+        raise ValueError(
+            f"`losses` has shape {losses.shape}. Pass one model's losses, one a row, or map "
+            "the constructor with `jax.vmap`."
+        )
+    n = check_length("losses", losses.shape[0])
+    _, least, most = check_range(scalar("low", low), scalar("high", high))
+
+    summary = {}
+    if inequality == "binomial":
+        valid = (losses == least) | (losses == most)
+        summary["errors"] = jnp.sum(losses != least, dtype=jnp.int32)
+        mean = round_up(as_float(summary["errors"]) / n, 3)
+    else:
+        valid = (losses >= least) & (losses <= most)
+        unit = to_unit(jnp.where(valid, losses, most), least, most)
+        mean = upper_mean(unit)
+        if inequality == "betting":
+            summary["histogram"] = histogram(unit)
+    empirical = jnp.where(valid.all(), from_unit(mean, least, most), jnp.nan)
+    return from_summary(
+        empirical, n=n, delta=delta, q=q, low=low, high=high, inequality=inequality, **summary
+    )
+
+
+def from_summary(
+    empirical: ArrayLike,
+    *,
+    n: ArrayLike,
+    delta: ArrayLike,
+    q: ArrayLike,
+    low: ArrayLike,
+    high: ArrayLike,
+    inequality: str,
+    **summary: jax.Array,
+) -> Certificate:
+    """The certificate from what it exports about the losses."""
+    setting = check(empirical, n, delta, q, low, high)
+    if inequality == "hoeffding":
+        terms = {
+            "complexity": hoeffding_term(setting.q, setting.n, setting.span),
+            "confidence": hoeffding_term(setting.delta, setting.n, setting.span),
+        }
+        bound = upper_total(setting.empirical, *terms.values())
+    else:
+        bound = setting.rescale(_unit_limit(inequality, setting, summary))
+        terms = {"confidence": bound - setting.empirical}
+    return setting.certificate(
+        THEOREMS[inequality],
+        bound,
+        inputs={"q": as_float(q), **summary},
+        terms=terms,
+        shares={"this model": setting.q * setting.delta},
+        assumptions=[_UNSEEN],
+    )
+
+
+def _unit_limit(inequality: str, setting: Setting, summary: dict[str, jax.Array]) -> jax.Array:
+    if inequality == "binomial":
+        return binomial_limit(summary["errors"], setting.reported["n"], setting.nats)
+    if inequality == "betting":
+        return betting_limit(summary["histogram"], setting.n, setting.nats)
+    return kl_inverse(setting.unit_empirical, per_row(setting.nats, setting.n))

@@ -1,0 +1,202 @@
+"""Certificates for posteriors, their samples and their votes (G2 to G5)."""
+
+import dataclasses
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from boundjax.bounds._assembly import Setting, check, check_choice, scalar
+from boundjax.bounds._certificate import Certificate
+from boundjax.bounds._inversions import kl_inverse
+from boundjax.bounds._rounding import (
+    log_inverse,
+    per_row,
+    round_down,
+    round_up,
+    upper_total,
+    with_gradient_of,
+)
+from boundjax.bounds._status import Status, first_failure
+
+VOTE_PREFIX = "G5 vote of "
+
+# A divergence that is 0 may come out of float32 this far below it.
+_KL_NOISE = 1e-3
+
+_FIXED_PRIOR = "The prior and the loss do not depend on the certifying rows."
+_MEAN_RISK = "The risk is the mean over models drawn from the posterior, not that of any one."
+_PROPER_WEIGHTS = "The particles are properly weighted for the prior."
+_OWN_DRAWS = "In each pass every row had its own draw from the posterior, made after training."
+_VOTE = "The risk is the error rate of the posterior's weighted majority vote over labels."
+
+
+def _check_kl(setting: Setting, kl: jax.Array, *, signed: bool) -> tuple[Setting, jax.Array]:
+    valid = kl > (-jnp.inf if signed else -_KL_NOISE)
+    kl = jnp.where(valid, kl, 0)
+    if not signed:
+        kl = with_gradient_of(jnp.maximum(kl, 0), kl)
+    return setting.requiring((valid, Status.BAD_COMPLEXITY)), kl
+
+
+def _limits(mean: jax.Array, kl: jax.Array, n: jax.Array, delta: jax.Array) -> jax.Array:
+    """kl⁻¹(mean, max(0, KL + ln(2√n/δ)) / n), first as if KL were 0 and then as it is."""
+    confidence = math.log(2) + jnp.log(n) / 2 + log_inverse(delta)
+    nats = upper_total(jnp.stack([jnp.zeros_like(kl), kl]), confidence)
+    return kl_inverse(mean, per_row(jnp.where(nats < 0, 0, nats), n))
+
+
+def _terms(start: jax.Array, limits: jax.Array) -> dict[str, jax.Array]:
+    return {"confidence": limits[0] - start, "complexity": limits[1] - limits[0]}
+
+
+@functools.partial(jax.jit, static_argnames="theorem")
+def pac_bayes_certificate(
+    empirical: ArrayLike,
+    kl: ArrayLike,
+    *,
+    n: ArrayLike,
+    delta: ArrayLike,
+    low: ArrayLike = 0.0,
+    high: ArrayLike = 1.0,
+    theorem: str = "G2",
+) -> Certificate:
+    """Certify a posterior's mean risk: kl⁻¹(empirical, max(0, KL + ln(2√n/δ)) / n) (G2, G3).
+
+    Args:
+        empirical: The posterior's mean loss on the certifying rows, exactly or from above.
+        kl: KL(ρ‖π) for `"G2"`; Σ ρ ln(ρ/u), which may be negative, for `"G3"`.
+        n: The number of certifying rows.
+        delta: The chance that the certificate of any posterior fails.
+        low: The least value that the loss can take.
+        high: The greatest.
+        theorem: `"G2"` for a distribution, `"G3"` for particles with weights u.
+
+    >>> pac_bayes_certificate(0.1, 20.0, n=10_000, delta=0.05).sentence()
+    'With confidence 95%, the true risk is at most 0.1241.'
+    """
+    check_choice("theorem", theorem, ("G2", "G3"))
+    kl = scalar("kl", kl)
+    setting = check(empirical, n, delta, 1.0, low, high)
+    setting, safe_kl = _check_kl(setting, kl, signed=theorem == "G3")
+    limits = setting.rescale(_limits(setting.unit_empirical, safe_kl, setting.n, setting.delta))
+    return setting.certificate(
+        theorem,
+        limits[1],
+        inputs={"kl": kl},
+        terms=_terms(setting.empirical, limits),
+        shares={"all posteriors": setting.delta},
+        assumptions=[_FIXED_PRIOR, _PROPER_WEIGHTS if theorem == "G3" else _MEAN_RISK],
+    )
+
+
+@jax.jit
+def gaussian_certificate(
+    sampled_mean: ArrayLike,
+    kl: ArrayLike,
+    *,
+    n: ArrayLike,
+    passes: ArrayLike,
+    delta: ArrayLike,
+    sampling_share: ArrayLike = 0.2,
+    low: ArrayLike = 0.0,
+    high: ArrayLike = 1.0,
+) -> Certificate:
+    """Certify a distribution's mean risk from sampled losses (G4).
+
+    The empirical risk is at most kl⁻¹(sampled_mean, ln(1/δ')/(n·passes)), and G2 takes it from
+    there with δ − δ'. The term `"monte_carlo"` is what the first step adds.
+
+    Args:
+        sampled_mean: The mean loss, where each row of each pass had its own draw of the model.
+        kl: KL(posterior‖prior).
+        n: The number of certifying rows.
+        passes: The number of passes over them.
+        delta: The chance that either step fails.
+        sampling_share: δ'/δ, in (0, 1).
+        low: The least value that the loss can take.
+        high: The greatest.
+
+    >>> certificate = gaussian_certificate(0.1, 20.0, n=10_000, passes=100, delta=0.05)
+    >>> print(f"{certificate.terms['monte_carlo']:.4f}")
+    0.0009
+    """
+    kl, passes = scalar("kl", kl), scalar("passes", passes)
+    share = scalar("sampling_share", sampling_share)
+    good_share, good_passes = (share > 0) & (share < 1), (passes >= 1) & jnp.isfinite(passes)
+    setting = check(sampled_mean, n, delta, 1.0, low, high).requiring(
+        (good_share, Status.BAD_DELTA), (good_passes, Status.BAD_HYPERPARAMETER)
+    )
+    setting, safe_kl = _check_kl(setting, kl, signed=False)
+
+    sampling = round_down(setting.delta * jnp.where(good_share, share, 0.5), 2)
+    rest = round_down(round_down(setting.delta, 1) - round_up(sampling, 4), 2)
+    samples = setting.n * jnp.where(good_passes, passes, 1)
+    mean = kl_inverse(setting.unit_empirical, per_row(log_inverse(sampling), samples))
+    limits = setting.rescale(_limits(mean, safe_kl, setting.n, rest))
+    empirical = setting.rescale(mean)
+    return setting.certificate(
+        "G4",
+        limits[1],
+        inputs={"kl": kl, "passes": passes, "sampling_share": share},
+        terms={"monte_carlo": empirical - setting.empirical, **_terms(empirical, limits)},
+        shares={"all posteriors": jnp.maximum(rest, 0), "sampling": sampling},
+        assumptions=[_FIXED_PRIOR, _MEAN_RISK, _OWN_DRAWS],
+    )
+
+
+@jax.jit
+def vote_certificate(expected: Certificate) -> Certificate:
+    """Certify a weighted majority vote: it errs at most twice as often as a random voter (G5).
+
+    Args:
+        expected: A certificate of the posterior's mean error rate, so with range [0, 1]. Its
+            `empirical` is kept: it is the voters' mean error, not the vote's.
+
+    >>> expected = pac_bayes_certificate(0.1, 20.0, n=10_000, delta=0.05)
+    >>> vote_certificate(expected).sentence()
+    'With confidence 95%, the true risk is at most 0.2482.'
+    """
+    if expected.theorem.startswith("G5"):
+        raise ValueError("`expected` already certifies a vote. Pass that of the mean error rate.")
+    vote = dataclasses.replace(
+        expected,
+        bound=jnp.minimum(2 * expected.bound, expected.high),
+        terms={**expected.terms, "vote": expected.bound},
+        theorem=VOTE_PREFIX + expected.theorem,
+        assumptions=(*(text for text in expected.assumptions if text != _MEAN_RISK), _VOTE),
+    )
+    is_error_rate = (expected.low == 0) & (expected.high == 1)
+    return vote.voided(first_failure((is_error_rate, Status.BAD_RANGE)))
+
+
+@jax.jit
+def tandem_certificate(
+    tandem_loss: ArrayLike, kl: ArrayLike, *, n: ArrayLike, delta: ArrayLike
+) -> Certificate:
+    """Certify a weighted majority vote by 4 kl⁻¹(tandem_loss, (2 KL + ln(2√n/δ)) / n) (G5).
+
+    The prior must be fixed before the data is seen: this does not hold for G3's particles.
+
+    Args:
+        tandem_loss: The share of rows on which two independent voters both err, in expectation.
+        kl: KL(posterior‖prior), for one voter.
+        n: The number of certifying rows.
+        delta: The chance that the certificate of any posterior fails.
+
+    >>> print(f"{tandem_certificate(0.02, 3.0, n=10_000, delta=0.05).bound:.3f}")
+    0.114
+    """
+    kl = scalar("kl", kl)
+    setting, safe_kl = _check_kl(check(tandem_loss, n, delta, 1.0, 0.0, 1.0), kl, signed=False)
+    limits = _limits(setting.empirical, 2 * safe_kl, setting.n, setting.delta)
+    return setting.certificate(
+        "G5 tandem",
+        4 * limits[1],
+        inputs={"kl": kl},
+        terms={**_terms(setting.empirical, limits), "vote": 3 * limits[1]},
+        shares={"all posteriors": setting.delta},
+        assumptions=[_FIXED_PRIOR, _VOTE],
+    )

@@ -1,0 +1,84 @@
+"""Certificates from the training rows, by Rademacher complexity (R4 and R5)."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from boundjax.bounds._assembly import check, check_choice, scalar
+from boundjax.bounds._certificate import Certificate
+from boundjax.bounds._rounding import as_float, log_inverse, round_up, upper_total
+from boundjax.bounds._status import Status
+from boundjax.bounds._validation import deviation, hoeffding_term
+
+THEOREMS = {"sharp": "R5", "textbook": "R4"}
+
+_ASSUMPTIONS = (
+    "The model lies in its class; the class, the loss and the weight q do not depend on the "
+    "certifying rows.",
+    "The complexity is an upper bound, or a mean of exact suprema of the centred loss over a "
+    "number of independent sign draws that was fixed in advance.",
+)
+
+
+@functools.partial(jax.jit, static_argnames="inequality")
+def rademacher_certificate(
+    empirical: ArrayLike,
+    complexity: ArrayLike,
+    *,
+    n: ArrayLike,
+    draws: ArrayLike,
+    delta: ArrayLike,
+    q: ArrayLike = 1.0,
+    low: ArrayLike = 0.0,
+    high: ArrayLike = 1.0,
+    inequality: str = "sharp",
+) -> Certificate:
+    """Certify any model of a class: Pg ≤ P_n g + 2 R̂ + M √(2 (1 + 1/B) ln(1/(qδ)) / n) (R5).
+
+    The terms `"complexity"` (2 R̂) and `"confidence"` are not capped, so they keep a gradient.
+
+    Args:
+        empirical: The model's mean loss on the certifying rows.
+        complexity: The empirical Rademacher complexity R̂ of the loss class, in the loss's units.
+            A mean over sign draws may be negative.
+        n: The number of certifying rows.
+        draws: The number B of independent sign draws; `inf` for an analytic upper bound.
+        delta: The chance that any certificate of the family fails.
+        q: The class's prior weight; 0 gives the vacuous bound.
+        low: The least value that the loss can take.
+        high: The greatest; M = high − low.
+        inequality: `"sharp"`, or `"textbook"` for R4, whose last term is
+            3 M (√(ln(2/q) / 2n) + √(ln(1/δ) / 2n)).
+
+    >>> rademacher_certificate(0.1, 0.02, n=10_000, draws=256, delta=0.05).sentence()
+    'With confidence 95%, the true risk is at most 0.1646.'
+    """
+    check_choice("inequality", inequality, tuple(THEOREMS))
+    complexity, draws = scalar("complexity", complexity), scalar("draws", draws)
+    setting = check(empirical, n, delta, q, low, high)
+    # A supremum of the centred loss is at least −M/2, and its expectation at least 0.
+    least = jnp.where(draws == jnp.inf, 0, -0.501 * setting.span)
+    valid = (complexity >= least) & (draws >= 1)
+    setting = setting.requiring((valid, Status.BAD_COMPLEXITY))
+
+    if inequality == "sharp":
+        inflation = 2 * jnp.sqrt(1 + 1 / jnp.where(valid, draws, 1))
+        confidence = deviation(setting.nats, setting.n, inflation * setting.span)
+    else:
+        union = deviation(math.log(2) + log_inverse(setting.q), setting.n, setting.span)
+        confidence = 3 * (union + hoeffding_term(setting.delta, setting.n, setting.span))
+    terms = {
+        "complexity": 2 * jnp.where(valid, complexity, 0),
+        "confidence": round_up(confidence, 4),
+    }
+    return setting.certificate(
+        THEOREMS[inequality],
+        upper_total(setting.empirical, *terms.values()),
+        inputs={"complexity": complexity, "draws": draws, "q": as_float(q)},
+        terms=terms,
+        shares={"this class": setting.q * setting.delta},
+        assumptions=_ASSUMPTIONS,
+    )
