@@ -1,0 +1,1 @@
+"""Posteriors over models: particles, samplers, Gaussians and averages."""

@@ -1,0 +1,219 @@
+"""A diagonal Gaussian over any pytree of weights, and the objective that it is trained on."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from boundjax._core.keys import library_key
+from boundjax._pytree import PyTree, Scalar, pytree
+from boundjax._requirements import enforce, number, probability, shown
+from boundjax.bounds._rounding import epsilon, round_up, upper_sum, with_gradient_of
+
+# More than the relative error of a few exponentials and products, in units of the type's epsilon.
+_TERM_ULPS = 32
+
+
+@pytree
+class Gaussian:
+    """Independent normal weights, N(mean, exp(log_scale)²), over any pytree.
+
+    It is a pytree itself, so `jax.grad` and optax train it like any other parameters.
+
+    Args:
+        mean: A pytree of floating-point arrays.
+        log_scale: The logarithm of each weight's standard deviation: one number, or a pytree
+            like `mean` (or a prefix of it) whose leaves broadcast to the weights' shapes.
+
+    >>> prior = Gaussian({"w": jnp.zeros(8)}, log_scale=0.0)
+    >>> posterior = Gaussian({"w": jnp.ones(8)}, log_scale=0.0)
+    >>> print(f"{posterior.kl(prior):.3f}", posterior.sample(jax.random.key(0))["w"].shape)
+    4.000 (8,)
+    """
+
+    mean: PyTree
+    log_scale: PyTree
+
+    def sample(self, key: jax.Array | None = None) -> PyTree:
+        """One draw of the weights, differentiable in `mean` and `log_scale`."""
+        return _sample(self, library_key(key, "gaussian sample"))
+
+    def kl(self, other: "Gaussian") -> jax.Array:
+        """KL(self‖other) in nats, over every weight, rounded up by about 1e-5 of itself."""
+        return _kl(self, other)
+
+    def log_density_ratio(self, other: "Gaussian", weights: PyTree) -> jax.Array:
+        """ln self(weights) − ln other(weights), from above: the cost of one draw in G3.
+
+        A stored weight stands for all the real numbers that round to it, so this is the greatest
+        ratio among them. It stays true when a scale is below the spacing of the floats.
+        """
+        return _log_density_ratio(self, other, weights)
+
+
+def pac_bayes_objective(risk: Scalar, kl: Scalar, *, n: Scalar, delta: Scalar = 0.05) -> jax.Array:
+    """A smooth upper bound on G2's certificate, to train a posterior on.
+
+    With c = (kl + ln(2√n/δ)) / n, it is the least over λ in (0, 10] of (λ·risk + c) / (1 − e^−λ).
+    That is close to kl⁻¹(risk, c) where that is small, but is not capped at 1, and its slopes in
+    `risk` and `kl` are finite and positive everywhere.
+
+    Args:
+        risk: The posterior's mean loss on a batch, on a scale where the certified loss lies in
+            [0, 1]. A surrogate may exceed 1.
+        kl: KL(posterior‖prior).
+        n: The number of certifying rows in all, not in the batch.
+        delta: The chance that the certificate may fail.
+
+    >>> print(f"{pac_bayes_objective(0.02, 100.0, n=60_000):.4f}")
+    0.0298
+    """
+    rows = number("n", n)
+    enough = (rows >= 1) & (rows < np.inf), f"n must be at least 1, but it is {shown(rows)}."
+    enforce([enough, probability("delta", delta, 0.05)])
+    return _objective(risk, kl, n, delta)
+
+
+def weight_leaves(gaussian: Gaussian) -> list[tuple[jax.Array, jax.Array]]:
+    """The mean and the log scale of each leaf, both in the leaf's shape."""
+    if not isinstance(gaussian, Gaussian):
+        raise TypeError(f"Expected a Gaussian(mean, log_scale), not {type(gaussian).__name__}.")
+    try:
+        log_scales = jax.tree.leaves(jax.tree.broadcast(gaussian.log_scale, gaussian.mean))
+    except ValueError as error:
+        raise ValueError("log_scale must be one number, or a pytree shaped like mean.") from error
+    means = jax.tree.leaves_with_path(gaussian.mean)
+    if not means or len(means) != len(log_scales):
+        raise ValueError("mean must hold at least one array, and log_scale a value for each.")
+    leaves = []
+    for (path, mean), log_scale in zip(means, log_scales, strict=True):
+        name, mean = jax.tree_util.keystr(path), jnp.asarray(mean)
+        if not jnp.issubdtype(mean.dtype, jnp.floating):
+            raise TypeError(
+                f"mean{name} holds {mean.dtype}, but weights are floats. Convert it, or move what "
+                "is not a weight into apply."
+            )
+        try:
+            leaves.append((mean, jnp.broadcast_to(jnp.asarray(log_scale, float), mean.shape)))
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"log_scale{name} has shape {jnp.shape(log_scale)}, which does not broadcast to "
+                f"the mean's {mean.shape}. Pass one number, or one for each weight."
+            ) from error
+    return leaves
+
+
+def draw_leaf(key: jax.Array, mean: jax.Array, log_scale: jax.Array) -> jax.Array:
+    """Half precision is too coarse for the noise, so only the sum is rounded to the mean's type."""
+    noise = jax.random.normal(key, mean.shape, float)
+    return (mean + jnp.exp(log_scale) * noise).astype(mean.dtype)
+
+
+@jax.jit
+def _sample(gaussian: Gaussian, key: jax.Array) -> PyTree:
+    leaves = weight_leaves(gaussian)
+    keys = jax.random.split(key, len(leaves))
+    drawn = (draw_leaf(key, *leaf) for key, leaf in zip(keys, leaves, strict=True))
+    return jax.tree.structure(gaussian.mean).unflatten(drawn)
+
+
+@jax.jit
+def _kl(posterior: Gaussian, prior: Gaussian) -> jax.Array:
+    def terms(log_ratio: jax.Array, shift: jax.Array, *_: jax.Array) -> jax.Array:
+        # Both parts are positive, so nothing cancels however close the two Gaussians are.
+        widening = _exp_remainder(2 * log_ratio)
+        # The rounding of a large exponent is magnified by the exponential.
+        return (widening * (1 + epsilon() * jax.nn.relu(log_ratio)) + shift**2) / 2
+
+    return round_up(_total(terms, posterior, prior, posterior.mean), _TERM_ULPS)
+
+
+@jax.jit
+def _log_density_ratio(posterior: Gaussian, prior: Gaussian, weights: PyTree) -> jax.Array:
+    def terms(
+        log_ratio: jax.Array,
+        shift: jax.Array,
+        mean: jax.Array,
+        log_scale: jax.Array,
+        weight: jax.Array,
+    ) -> jax.Array:
+        # The weight is z scales from the posterior's mean, and z + gap from the prior's.
+        z = (weight.astype(float) - mean) * jnp.exp(-log_scale)
+        stretch, curvature = z * jnp.expm1(log_ratio), jnp.expm1(2 * log_ratio)
+        gap = stretch + shift
+        ratio = gap * (z + gap / 2) - log_ratio
+
+        spacing = jnp.finfo(weight.dtype)
+        rounding = float(spacing.eps) * (abs(weight).astype(float) + float(spacing.tiny))
+        reach = rounding * jnp.exp(-log_scale) + 4 * epsilon() * abs(z)
+        slope = abs(z * curvature + shift * jnp.exp(log_ratio))
+        rise = reach * (slope + jax.nn.relu(curvature) * reach / 2)
+
+        size = abs(stretch) + abs(shift)
+        magnitude = abs(log_ratio) + size * (abs(z) + size) + rise
+        error = (_TERM_ULPS + 2 * jax.nn.relu(log_ratio)) * epsilon() * magnitude
+        return with_gradient_of(ratio + rise + error, ratio)
+
+    return _total(terms, posterior, prior, weights)
+
+
+def _total(
+    terms: Callable[..., jax.Array], posterior: Gaussian, prior: Gaussian, weights: PyTree
+) -> jax.Array:
+    """The sum of `terms` over all weights, from above; infinite where it would be NaN.
+
+    `terms` takes the log of the scales' ratio, the means' distance in the prior's scales, the
+    posterior's mean and log scale, and the weight.
+    """
+    ours, theirs = weight_leaves(posterior), weight_leaves(prior)
+    _check_alike(posterior.mean, prior.mean, "the prior's mean")
+    _check_alike(posterior.mean, weights, "weights")
+    sums = [jnp.zeros(())]
+    for (mean, log_scale), (centre, log_spread), weight in zip(
+        ours, theirs, jax.tree.leaves(weights), strict=True
+    ):
+        if mean.size:
+            weight = jnp.asarray(weight).astype(mean.dtype)
+            mean = mean.astype(float)
+            shift = (mean - centre.astype(float)) * jnp.exp(-log_spread)
+            values = terms(log_scale - log_spread, shift, mean, log_scale, weight)
+            sums.append(upper_sum(values.ravel()))
+    total = upper_sum(jnp.stack(sums))
+    return jnp.where(total > -jnp.inf, total, jnp.inf)
+
+
+def _check_alike(mean: PyTree, other: PyTree, name: str) -> None:
+    ours, theirs = (
+        (jax.tree.structure(tree), [jnp.shape(leaf) for leaf in jax.tree.leaves(tree)])
+        for tree in (mean, other)
+    )
+    if ours != theirs:
+        raise ValueError(
+            f"The structure and shapes of {name} must be those of the posterior's mean, "
+            f"{ours}, but they are {theirs}."
+        )
+
+
+def _exp_remainder(t: jax.Array) -> jax.Array:
+    """eᵗ − 1 − t, by its series near 0, where the subtraction would lose every digit."""
+    near = abs(t) < 0.5
+    small = jnp.where(near, t, 0)
+    last_power = 9 if epsilon() > 1e-10 else 16
+    coefficients = [1 / math.factorial(power) for power in range(last_power, 1, -1)]
+    series = functools.reduce(lambda total, term: total * small + term, coefficients, 0 * small)
+    return jnp.where(near, small**2 * series, jnp.expm1(t) - t)
+
+
+@jax.jit
+def _objective(risk: Scalar, kl: Scalar, n: Scalar, delta: Scalar) -> jax.Array:
+    cost = (kl + math.log(2) + jnp.log(n) / 2 - jnp.log(delta)) / n
+    # The best λ solves e^λ − 1 − λ = cost / risk. At a minimum, its own derivative is not needed.
+    target = jax.lax.stop_gradient(jnp.clip(cost / jnp.maximum(risk, 1e-20), 1e-12, 1e6))
+    rate = jnp.log1p(target + jnp.sqrt(2 * target))
+    for _ in range(2):
+        rate -= (_exp_remainder(rate) - target) / jnp.expm1(rate)
+    rate = jnp.minimum(rate, 10)
+    return (rate * risk + cost) / -jnp.expm1(-rate)
