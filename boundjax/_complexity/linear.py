@@ -1,0 +1,79 @@
+"""Suprema of linear scores over a norm ball: the dual norm of Σ σ_i x_i."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+from boundjax._complexity import products
+from boundjax._complexity.driver import (
+    Rows,
+    check_request,
+    compiled,
+    even_chunk,
+    map_groups,
+    spread,
+    take,
+)
+from boundjax._complexity.result import Complexity, accumulated, as_real, conclude, safe_sqrt
+from boundjax._complexity.words import WORD, seed_of, sign_words
+from boundjax._core.resources import Resources
+from boundjax._pytree import Scalar
+
+
+def check_norm(norm: float) -> None:
+    """Raise unless `norm` names a ball whose dual norm is known."""
+    if isinstance(norm, jax.core.Tracer) or norm not in (1, 2, math.inf):
+        raise ValueError(f"norm must be 1, 2 or math.inf (static under jit), but is {norm!r}.")
+
+
+def dual_norm(vectors: jax.Array, norm: float) -> jax.Array:
+    """sup of w·v over ‖w‖ ≤ 1, along the first axis. Its gradient at zero is zero."""
+    sizes = vectors * jnp.sign(vectors)
+    if norm == math.inf:
+        return sizes.sum(axis=0)
+    if norm == 1:
+        return sizes.max(axis=0)
+    # Scaled, so that the squares neither overflow nor vanish.
+    scale = jax.lax.stop_gradient(sizes.max(axis=0))
+    scale = jnp.where(scale > 0, scale, 1)
+    return scale * safe_sqrt(jnp.square(vectors / scale).sum(axis=0))
+
+
+def scaled_norms(
+    norms: jax.Array, error: jax.Array, radius: Scalar, n: int, features: int
+) -> Complexity:
+    """The suprema, from the dual norms of the signed sums and of the sums' errors."""
+    error += accumulated(features + 4) * norms
+    return conclude(radius * (norms / n), radius * (error / n), valid=jnp.asarray(radius) >= 0)
+
+
+@compiled("norm")
+def linear_suprema(
+    x: jax.Array, radius: Scalar, norm: float, *, draws: int, key: jax.Array, resources: Resources
+) -> Complexity:
+    """sup over ‖w‖ ≤ radius of Σ σ_i w·x_i / n."""
+    n, features = x.shape
+    check_request(n, draws, resources)
+    check_norm(norm)
+
+    def work(groups: jax.Array, seed: jax.Array, x: jax.Array, rows: Rows) -> tuple:
+        entries = resources.memory // 64
+        most_rows = min(products.real_block_rows(n), entries // max(features, WORD))
+        size = even_chunk(rows.count, most_rows)
+
+        def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
+            def term(start: jax.Array, numbers: jax.Array, counted: jax.Array) -> tuple:
+                block = jnp.where(counted[:, None], as_real(take(x, start, size)), 0)
+                sums = products.real_product(block.T, sign_words(seed, numbers, groups))
+                return sums, jnp.abs(jax.lax.stop_gradient(block)).sum(axis=0)
+
+            sums, masses = rows.sum(term, size)
+            mass = jnp.where(jnp.isfinite(masses).all(), dual_norm(masses, norm), jnp.inf)
+            error = mass * products.real_error(size, rows.additions(size))
+            return dual_norm(sums, norm), jnp.full(sums.shape[1], error)
+
+        return map_groups(of_groups, groups, min(1024, entries // max(features, size)))
+
+    norms, error = spread(work, seed_of(key), x, draws=draws, resources=resources)
+    return scaled_norms(norms, error, radius, n, features)

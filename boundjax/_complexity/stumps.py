@@ -1,0 +1,112 @@
+"""Suprema over thresholds on one feature: the extremes of a ±1 walk in sorted order.
+
+Runs of 32 rows are summarised side by side in int8, from signs that are still packed. Only the
+summaries are then walked one after another.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from boundjax._complexity.driver import (
+    check_request,
+    compiled,
+    even_chunk,
+    fold_blocks,
+    map_groups,
+    spread,
+    take,
+)
+from boundjax._complexity.result import Complexity, all_finite, conclude
+from boundjax._complexity.words import WORD, materialised, seed_of, sign_words, unpack
+from boundjax._core.resources import Resources
+
+_RUN = 32
+_BARRED = 64  # Lifts a place between tied rows clear of every cut of its run, within int8.
+
+
+def sorted_cuts(features: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The order that sorts the last axis, and whether a threshold can fall after each row."""
+    numbers = jax.lax.broadcasted_iota(jnp.int32, features.shape, features.ndim - 1)
+    values, order = jax.lax.sort((features, numbers), num_keys=1, is_stable=False)
+    last = jnp.ones((*features.shape[:-1], 1), bool)
+    return order, jnp.concatenate([values[..., :-1] != values[..., 1:], last], axis=-1)
+
+
+def gain_words(
+    seed: jax.Array, rows: jax.Array, positive: jax.Array, groups: jax.Array
+) -> jax.Array:
+    """Words of −σy: what predicting the second label on a row adds to the signed 0-1 loss."""
+    flips = jnp.where(positive, np.uint32(2**WORD - 1), np.uint32(0))
+    return materialised(sign_words(seed, rows, groups) ^ flips[:, None])
+
+
+def _summarise(words: jax.Array, cuts: jax.Array) -> tuple[jax.Array, ...]:
+    """A run's total, and its highest and lowest partial sum at a cut, as int8 [..., 8, bytes].
+
+    `words` is [run, ..., groups] and `cuts` is [run, ...].
+    """
+    octets = jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(*words.shape[:-1], 1, -1)
+    octets = materialised(octets)
+    masks = (np.uint8(1) << np.arange(8, dtype=np.uint8))[:, None]
+    barred = materialised(jnp.where(cuts, np.int8(0), np.int8(_BARRED)))[..., None, None]
+    total, high, low = jnp.int8(0), -barred[-1], barred[-1]
+    for row in reversed(range(_RUN)):
+        step = jnp.where(octets[row] & masks != 0, np.int8(1), np.int8(-1))
+        total += step
+        high = step + jnp.maximum(high, -barred[row])
+        low = step + jnp.minimum(low, barred[row])
+    return materialised((total, high, low))
+
+
+def _extremes(table: jax.Array, order: jax.Array, cuts: jax.Array) -> tuple[jax.Array, ...]:
+    """Walk each feature's rows, given as [steps, run, features]; results are [features, draws]."""
+
+    def advance(state: tuple, runs: tuple) -> tuple[tuple, None]:
+        position, highest, lowest = state
+        order, cuts = runs
+        total, high, low = _summarise(table.at[order].get(mode="promise_in_bounds"), cuts)
+        has_cut = cuts.any(axis=0)[:, None, None]
+        highest = jnp.where(has_cut, jnp.maximum(highest, position + high), highest)
+        lowest = jnp.where(has_cut, jnp.minimum(lowest, position + low), lowest)
+        return (position + total, highest, lowest), None
+
+    zeros = jnp.zeros((order.shape[-1], 8, 4 * table.shape[1]), jnp.int32)
+    state = jax.lax.scan(advance, (zeros, zeros, zeros), (order, cuts))[0]
+    return tuple(part.swapaxes(1, 2).reshape(len(part), -1) for part in state)
+
+
+@compiled()
+def stump_suprema(
+    x: jax.Array, positive: jax.Array, *, draws: int, key: jax.Array, resources: Resources
+) -> Complexity:
+    """Suprema of the centred 0-1 loss over thresholds on any feature, in either direction."""
+    n, features = x.shape
+    check_request(n, draws, resources)
+    width = even_chunk(features, min(64, resources.memory // (64 * n)))
+    padding = -n % _RUN
+
+    def work(groups: jax.Array, shared: tuple) -> jax.Array:
+        seed, x, positive = shared
+
+        def visit(best: jax.Array, first: jax.Array, _: jax.Array) -> jax.Array:
+            # Padding repeats row 0 after the last cut, where only the final position sees it.
+            order, cuts = (
+                jnp.pad(part, ((0, 0), (0, padding))).T.reshape(-1, _RUN, width)
+                for part in sorted_cuts(take(x, first, width, axis=1).T)
+            )
+
+            def of_groups(groups: jax.Array) -> jax.Array:
+                table = gain_words(seed, jnp.arange(n), positive, groups)
+                end, highest, lowest = _extremes(table, order, cuts)
+                total = end - padding * unpack(table[0], jnp.int32)
+                return jnp.maximum(2 * highest - total, total - 2 * lowest).max(axis=0)
+
+            most_draws = min(1024, resources.memory // max(n, 128 * width))
+            return jnp.maximum(best, map_groups(of_groups, groups, most_draws))
+
+        return fold_blocks(visit, jnp.zeros(WORD * len(groups), jnp.int32), features, width)
+
+    shared = seed_of(key), jax.lax.stop_gradient(x), positive
+    sums = spread(work, shared, draws=draws, resources=resources)
+    return conclude(sums.astype(jnp.float32) / (2 * n), valid=all_finite(x))
