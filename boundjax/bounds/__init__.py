@@ -1,8 +1,22 @@
-"""Numbers in, number out: every theorem as a pure function, rounded away from the model."""
+"""Numbers in, number out: every theorem as a pure function, rounded away from the model.
+
+Everything here works under `jit`, `vmap` and `grad`, and no value raises an error. Given a bad one,
+a `*_certificate` is vacuous and has a `Status`, an inversion returns 1, and a statement returns
+infinity or a vacuous bound. The labels V1 to G5 are those of the manual's page on theory.
+"""
 
 from boundjax.bounds._betting import betting_bound
 from boundjax.bounds._certificate import Certificate
-from boundjax.bounds._complexities import covering_ball, vc_complexity
+from boundjax.bounds._complexities import (
+    ball_complexity,
+    contraction,
+    covering_ball,
+    layer_peeling_complexity,
+    sampled_ball_complexity,
+    textbook_vc_complexity,
+    vc_complexity,
+    vector_contraction,
+)
 from boundjax.bounds._holdout import holdout_certificate
 from boundjax.bounds._inversions import binomial_inverse, kl_inverse
 from boundjax.bounds._pac_bayes import (
@@ -11,26 +25,92 @@ from boundjax.bounds._pac_bayes import (
     tandem_certificate,
     vote_certificate,
 )
+from boundjax.bounds._planning import (
+    draws_for_error,
+    rows_for_gap,
+    rows_for_kl_gap,
+    rows_for_rademacher_gap,
+)
+from boundjax.bounds._posteriors import (
+    pac_bayes_bound,
+    particle_bound,
+    sampled_risk_bound,
+    tandem_bound,
+    vote_bound,
+)
+from boundjax.bounds._rademacher import (
+    expected_rademacher_bound,
+    expected_rademacher_oracle,
+    expected_rademacher_penalty,
+    one_class_bound,
+    rademacher_bound,
+    rademacher_deviation,
+    textbook_rademacher_bound,
+    textbook_rademacher_oracle,
+    textbook_rademacher_penalty,
+)
 from boundjax.bounds._rounding import round_up, upper_mean
 from boundjax.bounds._status import Status
 from boundjax.bounds._structural import rademacher_certificate
 from boundjax.bounds._text import format_up
+from boundjax.bounds._training import training_bound, training_oracle, training_penalty
+from boundjax.bounds._validation import (
+    erm_oracle,
+    kl_bound,
+    validation_bound,
+    validation_erm_oracle,
+    validation_oracle,
+    validation_penalty,
+)
 
 __all__ = [
     "Certificate",
     "Status",
+    "ball_complexity",
     "betting_bound",
     "binomial_inverse",
+    "contraction",
     "covering_ball",
+    "draws_for_error",
+    "erm_oracle",
+    "expected_rademacher_bound",
+    "expected_rademacher_oracle",
+    "expected_rademacher_penalty",
     "format_up",
     "gaussian_certificate",
     "holdout_certificate",
+    "kl_bound",
     "kl_inverse",
+    "layer_peeling_complexity",
+    "one_class_bound",
+    "pac_bayes_bound",
     "pac_bayes_certificate",
+    "particle_bound",
+    "rademacher_bound",
     "rademacher_certificate",
+    "rademacher_deviation",
     "round_up",
+    "rows_for_gap",
+    "rows_for_kl_gap",
+    "rows_for_rademacher_gap",
+    "sampled_ball_complexity",
+    "sampled_risk_bound",
+    "tandem_bound",
     "tandem_certificate",
+    "textbook_rademacher_bound",
+    "textbook_rademacher_oracle",
+    "textbook_rademacher_penalty",
+    "textbook_vc_complexity",
+    "training_bound",
+    "training_oracle",
+    "training_penalty",
     "upper_mean",
+    "validation_bound",
+    "validation_erm_oracle",
+    "validation_oracle",
+    "validation_penalty",
     "vc_complexity",
+    "vector_contraction",
+    "vote_bound",
     "vote_certificate",
 ]

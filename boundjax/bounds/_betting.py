@@ -27,21 +27,23 @@ GRID = (np.arange(CELLS + 1) / CELLS) ** 2
 # A row is split into this many parts, and this many rows are summed at a time: int32 holds that.
 _PARTS = 2**15
 
-# Each bet is the best one for a variance of (1 − r)² (r / (1 − r))^(2·power) / scale².
-# Saved certificates are recomputed with this table: a change needs a new JSON version.
-BET_WEIGHTS, BET_SCALES, BET_POWERS = np.array(
+# Bet j stakes min(cap, scale · √(2 (ln(1/δ) + 1) / n) · ((1 − r)/r)^power) of its wealth. Scale 1
+# and power 1/2 suit 0-1 losses, power 1 a variance that falls like r², and large scales a small
+# variance. Any table is valid if its weights sum to 1, its powers lie in [0, 1] and its caps are
+# under 1. Saved certificates are recomputed with this one: a change needs a new JSON version.
+_ALL_IN = 1 - 2**-14
+BETS = np.array(
     [
-        (0.15, 0.8, 0.5),
-        (0.25, 1.4, 0.5),
-        (0.10, 3.0, 0.5),
-        (0.04, 10.0, 0.5),
-        (0.01, 60.0, 0.5),
-        (0.10, 0.35, 1.0),
-        (0.25, 0.7, 1.0),
-        (0.10, 1.4, 1.0),
+        # weight, scale, power, cap
+        (0.20, 0.95, 0.50, _ALL_IN),
+        (0.32, 0.90, 0.75, 0.985),
+        (0.06, 0.85, 1.00, 0.99),
+        (0.18, 1.75, 0.60, 0.975),
+        (0.08, 4.50, 0.55, _ALL_IN),
+        (0.11, 11.0, 0.70, _ALL_IN),
+        (0.05, 50.0, 0.50, _ALL_IN),
     ]
-).T
-LARGEST_STAKE = 1 - 2**-14
+)
 
 _GAIN_ULPS = 32  # the error of one bet's gain on one point
 _SUM_ULPS = 160  # that of a histogram's mass, a logarithm, and a sum over the grid in any order
@@ -69,13 +71,12 @@ def histogram(losses: jax.Array) -> jax.Array:
 
 def _wealth_excess(risk: jax.Array, rows: jax.Array, n: jax.Array, nats: jax.Array) -> jax.Array:
     """ln(wealth at `risk`) − ln(1/δ), from below."""
-    unit_stake = jnp.sqrt(2 * (nats + 1) / n)
-    stakes = unit_stake * as_float(BET_SCALES) * ((1 - risk) / risk) ** as_float(BET_POWERS)
-    returns = (risk - as_float(GRID)) / (1 - risk)
-    gains = jnp.minimum(stakes, LARGEST_STAKE)[:, None] * returns
+    weights, scales, powers, caps = map(as_float, BETS.T)
+    stakes = scales * jnp.sqrt(2 * (nats + 1) / n) * ((1 - risk) / risk) ** powers
+    gains = jnp.minimum(stakes, caps)[:, None] * ((risk - as_float(GRID)) / (1 - risk))
     growth = jnp.log1p(gains - _GAIN_ULPS * epsilon() * jnp.abs(gains))
     log_wealth = jnp.sum(rows * (growth - _SUM_ULPS * epsilon() * jnp.abs(growth)), axis=-1)
-    mixture = jax.nn.logsumexp(log_wealth + as_float(np.log(BET_WEIGHTS)))
+    mixture = jax.nn.logsumexp(log_wealth + jnp.log(weights))
     return mixture - nats - _MIXTURE_MARGIN
 
 
@@ -108,4 +109,4 @@ def betting_bound(losses: ArrayLike, delta: ArrayLike) -> jax.Array:
         limit = betting_limit(histogram(jnp.where(in_range, row, 1)), n, nats)
         return jnp.where(in_range.all(), limit, 1)
 
-    return jnp.vectorize(bound, signature="(n),()->()")(losses, log_inverse(as_float(delta)))
+    return jnp.vectorize(bound, signature="(n),()->()")(losses, log_inverse(delta))

@@ -54,8 +54,8 @@ class Certificate:
 
     def voided(self, status: ArrayLike) -> "Certificate":
         """This certificate, made void where `status` is not `OK`. An earlier cause is kept."""
-        bound, status = _void(self.bound, self.high, self.status, status)
-        return dataclasses.replace(self, bound=bound, status=status)
+        bound, cause = _void(self.bound, self.high, self.status, status)
+        return dataclasses.replace(self, bound=bound, status=cause)
 
     def assuming(self, *sentences: str) -> "Certificate":
         """This certificate, with further assumptions on record."""

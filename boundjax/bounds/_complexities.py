@@ -1,10 +1,22 @@
 """Upper bounds on a class's Rademacher complexity: VC theory, R6 and R7."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from boundjax.bounds._rounding import as_float, root, round_down, round_up
+from boundjax.bounds._formula import formula
+from boundjax.bounds._rounding import (
+    as_float,
+    epsilon,
+    log_inverse,
+    root,
+    round_down,
+    round_up,
+    upper_sum,
+    upper_total,
+)
 
 
 @jax.jit
@@ -57,3 +69,117 @@ def covering_ball(
     index = 2 + jnp.log(round_up(reach / smallest, 3)) / jnp.log(least_ratio)
     weight = round_down(1 / (index * (index + 1)), 16)
     return jnp.where(valid, round_up(ratio * reach, 4), jnp.inf), jnp.where(valid, weight, 0)
+
+
+@formula
+def textbook_vc_complexity(dimension: ArrayLike, n: ArrayLike) -> jax.Array:
+    """16 √(d/n), the bound on R_n in the textbook's examples. `vc_complexity` is never larger.
+
+    Args:
+        dimension: The VC dimension d of a class of binary classifiers.
+        n: The number of rows.
+
+    >>> print(f"{textbook_vc_complexity(4, 10_000):.2f}")
+    0.32
+    """
+    return round_up(16 * root(dimension / n))
+
+
+@formula
+def ball_complexity(radius: ArrayLike, squared_norms: ArrayLike, *, n: ArrayLike) -> jax.Array:
+    """r √(Σ‖x_i‖²) / n, which bounds R̂ of linear scores in an ℓ2 ball or a kernel's ball (R6).
+
+    Args:
+        radius: The ball's radius r; an intercept is part of the ball.
+        squared_norms: Σ_i ‖x_i‖², or the trace of the kernel matrix, exactly or from above.
+        n: The number of rows.
+
+    >>> print(f"{ball_complexity(2.0, 10_000.0, n=10_000):.2f}")
+    0.02
+    """
+    return round_up(radius * root(squared_norms) / n)
+
+
+@formula
+def sampled_ball_complexity(
+    sampled: ArrayLike,
+    radius: ArrayLike,
+    squared_norms: ArrayLike,
+    *,
+    n: ArrayLike,
+    draws: ArrayLike,
+    delta: ArrayLike,
+) -> jax.Array:
+    """R̂_B + (r/n) √(2 ln(1/δ') Σ‖x_i‖² / B), which bounds R̂ of scalar linear scores (R6).
+
+    Contraction holds only in expectation over the signs, so sampled scores need this first.
+
+    Args:
+        sampled: The mean R̂_B of the scores' suprema.
+        radius: The ball's radius r.
+        squared_norms: Σ_i ‖x_i‖², in the dual of the ball's norm.
+        n: The number of rows.
+        draws: The number B of sign draws.
+        delta: The share δ' of the budget that this step spends.
+
+    >>> bound = sampled_ball_complexity(0.015, 2.0, 10_000.0, n=10_000, draws=1024, delta=0.01)
+    >>> print(f"{bound:.4f}")
+    0.0169
+    """
+    spread = root(squared_norms) * root(2 * log_inverse(delta) / draws)
+    return upper_total(sampled, round_up(radius * spread / n))
+
+
+@formula
+def contraction(complexity: ArrayLike, lipschitz: ArrayLike) -> jax.Array:
+    """L R̂(F), which bounds the complexity of an L-Lipschitz loss of scalar scores (R6).
+
+    Args:
+        complexity: R̂ of the scores, exactly or from above; never a bare mean over draws.
+        lipschitz: The loss's Lipschitz constant L in the score.
+
+    >>> print(f"{contraction(0.02, 0.5):.2f}")
+    0.01
+    """
+    return round_up(lipschitz * complexity, 3)
+
+
+@formula
+def vector_contraction(complexity: ArrayLike, lipschitz: ArrayLike) -> jax.Array:
+    """√2 L R̂(F), Maurer's contraction for vector scores (R6).
+
+    Args:
+        complexity: R̂ of the scores, with a sign for each row and output, exactly or from above.
+        lipschitz: The loss's Lipschitz constant L in the ℓ2 norm of the scores.
+
+    >>> print(f"{vector_contraction(0.02, 0.5):.4f}")
+    0.0141
+    """
+    return round_up(math.sqrt(2) * lipschitz * complexity, 4)
+
+
+@jax.jit
+def layer_peeling_complexity(
+    layer_norms: ArrayLike, squared_norms: ArrayLike, *, n: ArrayLike
+) -> jax.Array:
+    """(√(2 D ln 2) + 1) Π F_l √(Σ‖x_i‖²) / n, which bounds R̂ of a ReLU network's scores (R6).
+
+    The network has D layers, no biases and one output (Golowich, Rakhlin and Shamir 2018).
+
+    Args:
+        layer_norms: Bounds F_l on the layers' Frobenius norms, along the last axis.
+        squared_norms: Σ_i ‖x_i‖², exactly or from above.
+        n: The number of rows.
+
+    >>> print(f"{layer_peeling_complexity(jnp.array([2.0, 1.5]), 10_000.0, n=10_000):.4f}")
+    0.0800
+    """
+    norms = jnp.atleast_1d(as_float(layer_norms))
+    depth = norms.shape[-1]
+    # In logarithms, as a running product could underflow on its way to an ordinary number.
+    positive = (norms > 0) & jnp.isfinite(norms)
+    logs = round_up(jnp.log(jnp.where(positive, norms, 1)), 4) + epsilon()
+    product = jnp.where(positive.all(-1), round_up(jnp.exp(upper_sum(logs))), 0)
+    radius = round_up((math.sqrt(2 * depth * math.log(2)) + 1) * product, 2)
+    valid = (positive | (norms == 0)).all(-1)
+    return ball_complexity(jnp.where(valid, radius, jnp.nan), squared_norms, n=n)

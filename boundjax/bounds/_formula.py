@@ -7,32 +7,32 @@ from typing import Any, ParamSpec
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
-from boundjax.bounds._rounding import as_float
+from boundjax.bounds._rounding import as_float, upper_sum
 
 P = ParamSpec("P")
 
-_DOMAINS: dict[str, Callable[[jax.Array], jax.Array]] = {
-    "delta": lambda x: (x > 0) & (x < 1),
-    "q": lambda x: (x > 0) & (x <= 1),
-    "draws": lambda x: x >= 1,
-    **dict.fromkeys(("n", "m", "passes", "c0", "depth"), lambda x: (x >= 1) & jnp.isfinite(x)),
-    **dict.fromkeys(
-        ("span", "alpha", "beta", "rate", "gap", "error", "risk_factor"),
-        lambda x: (x > 0) & jnp.isfinite(x),
-    ),
-    **dict.fromkeys(
-        ("empirical", "risk", "risks", "sampled", "penalty", "penalties", "deviations", "estimate"),
-        jnp.isfinite,
-    ),
-}
+_AT_LEAST_ONE = ("n", "m", "passes", "c0")
+_POSITIVE = ("span", "alpha", "beta", "rate", "risk_factor", "gap", "error")
+_SIGNED = ("empirical", "risk", "risks", "empirical_complexity", "divergence")
+
+# Weights that sum to 1 may add up to this much in float32.
+TOTAL_WEIGHT = 1 + 1e-4
 
 
-def in_domain(name: str, value: jax.Array) -> jax.Array:
-    """Whether an argument may take this value. One with no rule is finite and not negative."""
-    if name in _DOMAINS:
-        return _DOMAINS[name](value)
-    return (value >= 0) & jnp.isfinite(value)
+def _in_domain(name: str, value: jax.Array) -> jax.Array:
+    """Whether an argument may take this value: a name means the same in every statement."""
+    if name == "delta":
+        return (value > 0) & (value < 1)
+    if name == "q":
+        return (value > 0) & (value <= 1)
+    if name == "draws":
+        return value >= 1
+    if name in _SIGNED:
+        return jnp.isfinite(value)
+    above = value > 0 if name in _POSITIVE else value >= (1 if name in _AT_LEAST_ONE else 0)
+    return above & jnp.isfinite(value)
 
 
 def formula(function: Callable[P, jax.Array]) -> Callable[P, jax.Array]:
@@ -50,10 +50,22 @@ def formula(function: Callable[P, jax.Array]) -> Callable[P, jax.Array]:
         valid = jnp.bool_(True)
         for name, given in call.arguments.items():
             value = as_float(given)
-            allowed = in_domain(name, value)
+            allowed = _in_domain(name, value)
             call.arguments[name] = jnp.where(allowed, value, 0.5)
             valid &= allowed
         result = function(*call.args, **call.kwargs)
         return jnp.where(valid & ~jnp.isnan(result), result, jnp.inf)
 
     return checked
+
+
+def best_class(guarantees: jax.Array, q: ArrayLike = 0.0) -> jax.Array:
+    """The infimum of an oracle inequality, over the last axis; infinite unless q is a prior."""
+    guarantees, q = jnp.broadcast_arrays(jnp.atleast_1d(guarantees), as_float(q))
+    is_prior = (q >= 0).all(-1) & (upper_sum(q) <= TOTAL_WEIGHT)
+    return jnp.where(is_prior, guarantees.min(-1), jnp.inf)
+
+
+def widest(span: ArrayLike) -> jax.Array:
+    """max_θ M_θ: an oracle's last term belongs to the chosen class, which may be any."""
+    return jnp.atleast_1d(as_float(span)).max(-1, keepdims=True)

@@ -132,4 +132,4 @@ def binomial_inverse(errors: ArrayLike, n: ArrayLike, delta: ArrayLike) -> jax.A
     >>> print(f"{binomial_inverse(0, 20, 0.05):.4f}")
     0.1391
     """
-    return binomial_limit(errors, n, log_inverse(as_float(delta)))
+    return binomial_limit(errors, n, log_inverse(delta))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +10,12 @@ from jax.typing import ArrayLike
 from boundjax.bounds._assembly import Setting, check, check_choice, scalar
 from boundjax.bounds._certificate import Certificate
 from boundjax.bounds._inversions import kl_inverse
+from boundjax.bounds._posteriors import pac_bayes_limit
 from boundjax.bounds._rounding import (
     log_inverse,
     per_row,
     round_down,
     round_up,
-    upper_total,
     with_gradient_of,
 )
 from boundjax.bounds._status import Status, first_failure
@@ -42,10 +41,8 @@ def _check_kl(setting: Setting, kl: jax.Array, *, signed: bool) -> tuple[Setting
 
 
 def _limits(mean: jax.Array, kl: jax.Array, n: jax.Array, delta: jax.Array) -> jax.Array:
-    """kl⁻¹(mean, max(0, KL + ln(2√n/δ)) / n), first as if KL were 0 and then as it is."""
-    confidence = math.log(2) + jnp.log(n) / 2 + log_inverse(delta)
-    nats = upper_total(jnp.stack([jnp.zeros_like(kl), kl]), confidence)
-    return kl_inverse(mean, per_row(jnp.where(nats < 0, 0, nats), n))
+    """The bound as if KL were 0, and as it is."""
+    return pac_bayes_limit(mean, jnp.stack([jnp.zeros_like(kl), kl]), n, delta)
 
 
 def _terms(start: jax.Array, limits: jax.Array) -> dict[str, jax.Array]:

@@ -5,6 +5,7 @@ Magnitudes under 1e-30 are out of scope, as XLA flushes subnormal numbers to zer
 """
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -70,15 +71,17 @@ def upper_total(*terms: ArrayLike) -> jax.Array:
     return functools.reduce(jnp.add, (round_up(term) for term in terms))
 
 
-def log_inverse(probability: jax.Array) -> jax.Array:
+def log_inverse(probability: ArrayLike) -> jax.Array:
     """ln(1/probability) from above, even if the cast to float32 rounded the probability up."""
+    probability = as_float(probability)
     is_zero = probability <= 0
     value = round_up(-jnp.log(jnp.where(is_zero, 1, probability)), 4)
     return jnp.where(is_zero, jnp.inf, value + jnp.where(probability < 1, epsilon(), 0))
 
 
-def root(value: jax.Array) -> jax.Array:
+def root(value: ArrayLike) -> jax.Array:
     """The square root, with a gradient of zero, and not NaN, at zero and at infinity."""
+    value = as_float(value)
     at_edge = (value == 0) | (value == jnp.inf)
     edge = jax.lax.stop_gradient(jnp.abs(value))
     return jnp.where(at_edge, edge, jnp.sqrt(jnp.where(at_edge, 1, value)))
@@ -99,6 +102,12 @@ def upper_sum(values: jax.Array) -> jax.Array:
         values = blocks.sum(-1)
         if length == 1:
             return values[..., 0]
+
+
+def sum_error(length: int) -> float:
+    """The most by which `upper_sum` of so many values is too high, over their magnitudes' sum."""
+    levels = max(1, math.ceil(math.log(length, _BLOCK) + 1e-9))
+    return 2 * _BLOCK_ULPS * levels * epsilon()
 
 
 @functools.partial(jax.jit, static_argnames="axis")
@@ -142,7 +151,7 @@ def from_unit(unit: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
     return with_gradient_of(jnp.minimum(loss, high), loss)
 
 
-def per_row(nats: jax.Array, n: jax.Array) -> jax.Array:
+def per_row(nats: jax.Array, n: ArrayLike) -> jax.Array:
     """nats / n from above, with a gradient of zero, and not NaN, where `nats` is infinite."""
     endless = nats == jnp.inf
     return jnp.where(endless, jnp.inf, round_up(jnp.where(endless, 0, nats) / n, 4))

@@ -1,7 +1,6 @@
 """Certificates from the training rows, by Rademacher complexity (R4 and R5)."""
 
 import functools
-import math
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +8,9 @@ from jax.typing import ArrayLike
 
 from boundjax.bounds._assembly import check, check_choice, scalar
 from boundjax.bounds._certificate import Certificate
-from boundjax.bounds._rounding import as_float, log_inverse, round_up, upper_total
+from boundjax.bounds._rademacher import is_possible, sharp_term, textbook_term
+from boundjax.bounds._rounding import as_float, upper_total
 from boundjax.bounds._status import Status
-from boundjax.bounds._validation import deviation, hoeffding_term
 
 THEOREMS = {"sharp": "R5", "textbook": "R4"}
 
@@ -59,21 +58,13 @@ def rademacher_certificate(
     check_choice("inequality", inequality, tuple(THEOREMS))
     complexity, draws = scalar("complexity", complexity), scalar("draws", draws)
     setting = check(empirical, n, delta, q, low, high)
-    # A supremum of the centred loss is at least −M/2, and its expectation at least 0.
-    least = jnp.where(draws == jnp.inf, 0, -0.501 * setting.span)
-    valid = (complexity >= least) & (draws >= 1)
+    valid = is_possible(complexity, draws, setting.span)
     setting = setting.requiring((valid, Status.BAD_COMPLEXITY))
-
     if inequality == "sharp":
-        inflation = 2 * jnp.sqrt(1 + 1 / jnp.where(valid, draws, 1))
-        confidence = deviation(setting.nats, setting.n, inflation * setting.span)
+        confidence = sharp_term(setting.nats, setting.n, jnp.where(valid, draws, 1), setting.span)
     else:
-        union = deviation(math.log(2) + log_inverse(setting.q), setting.n, setting.span)
-        confidence = 3 * (union + hoeffding_term(setting.delta, setting.n, setting.span))
-    terms = {
-        "complexity": 2 * jnp.where(valid, complexity, 0),
-        "confidence": round_up(confidence, 4),
-    }
+        confidence = textbook_term(setting.q, setting.delta, setting.n, setting.span)
+    terms = {"complexity": 2 * jnp.where(valid, complexity, 0), "confidence": confidence}
     return setting.certificate(
         THEOREMS[inequality],
         upper_total(setting.empirical, *terms.values()),

@@ -1,0 +1,258 @@
+"""Selection by Rademacher complexity: the statements R1 to R5."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from boundjax.bounds._formula import best_class, formula, widest
+from boundjax.bounds._rounding import log_inverse, round_up, upper_total
+from boundjax.bounds._validation import deviation, hoeffding_term
+
+
+def is_possible(complexity: Any, draws: Any, span: Any) -> jax.Array:
+    """A supremum of the centred loss is at least −M/2, and its expectation at least 0."""
+    return (draws >= 1) & (complexity >= jnp.where(draws == jnp.inf, 0, -0.501 * span))
+
+
+def sharp_term(nats: jax.Array, n: Any, draws: Any, span: Any) -> jax.Array:
+    """M √(2 (1 + 1/B) nats / n)."""
+    return deviation(nats, n, 2 * jnp.sqrt(1 + 1 / draws) * span)
+
+
+def textbook_term(q: Any, delta: Any, n: Any, span: Any) -> jax.Array:
+    """3 M (√(ln(2/q) / 2n) + √(ln(1/δ) / 2n))."""
+    return round_up(3 * (hoeffding_term(q, n, span, ways=2) + hoeffding_term(delta, n, span)), 2)
+
+
+@formula
+def expected_rademacher_penalty(
+    complexity: ArrayLike, *, n: ArrayLike, q: ArrayLike, span: ArrayLike = 1.0
+) -> jax.Array:
+    """R̃(θ) = 2 R_n + M √(ln(1/q) / 2n) (R1).
+
+    Args:
+        complexity: The expected complexity R_n, or a bound on it that ignores the data.
+        n: The number of rows.
+        q: The class's prior weight.
+        span: The length M of the loss's range.
+
+    >>> print(f"{expected_rademacher_penalty(0.02, n=1000, q=0.1):.4f}")
+    0.0739
+    """
+    return upper_total(2 * complexity, hoeffding_term(q, n, span))
+
+
+@formula
+def expected_rademacher_bound(
+    empirical: ArrayLike,
+    complexity: ArrayLike,
+    *,
+    n: ArrayLike,
+    delta: ArrayLike,
+    q: ArrayLike = 1.0,
+    span: ArrayLike = 1.0,
+) -> jax.Array:
+    """P_n g + 2 R_n + M √(ln(1/q) / 2n) + M √(ln(1/δ) / 2n), the certificate of R1.
+
+    Args:
+        empirical: The model's mean loss on the training rows.
+        complexity: The expected complexity R_n, or a bound on it that ignores the data.
+        n: The number of rows.
+        delta: The chance that the bound of any model of any class fails.
+        q: The class's prior weight.
+        span: The length M of the loss's range.
+
+    >>> print(f"{expected_rademacher_bound(0.1, 0.02, n=1000, delta=0.05, q=0.1):.4f}")
+    0.2126
+    """
+    roots = hoeffding_term(q, n, span), hoeffding_term(delta, n, span)
+    return upper_total(empirical, 2 * complexity, *roots)
+
+
+@formula
+def _guarantee(
+    risks: Any, penalty: Any, n: Any, delta: Any, span: Any, tolerance: Any, factor: Any
+) -> jax.Array:
+    return upper_total(risks, penalty, tolerance, factor * hoeffding_term(delta, n, span, ways=2))
+
+
+@jax.jit
+def expected_rademacher_oracle(
+    risks: ArrayLike,
+    complexities: ArrayLike,
+    q: ArrayLike,
+    *,
+    n: ArrayLike,
+    delta: ArrayLike,
+    span: ArrayLike = 1.0,
+    tolerance: ArrayLike = 0.0,
+) -> jax.Array:
+    """inf_θ [inf Pg + R̃(θ)] + ε̃ + 2 M √(ln(2/δ) / 2n), the oracle inequality of R1.
+
+    Args:
+        risks: The least true risk in each class, along the last axis.
+        complexities: The R_n that each class's penalty uses.
+        q: The classes' prior weights.
+        n: The number of rows.
+        delta: The chance that the chosen model's risk exceeds the result.
+        span: Each class's M_θ; the last term takes the largest.
+        tolerance: How far, ε̃, the choice may be from the minimum of Q.
+
+    >>> risks, complexities = jnp.array([0.3, 0.1]), jnp.array([0.01, 0.02])
+    >>> print(f"{expected_rademacher_oracle(risks, complexities, 0.5, n=1000, delta=0.05):.4f}")
+    0.2445
+    """
+    penalties = expected_rademacher_penalty(complexities, n=n, q=q, span=span)
+    return best_class(_guarantee(risks, penalties, n, delta, widest(span), tolerance, 2), q)
+
+
+@formula
+def rademacher_deviation(*, n: ArrayLike, delta: ArrayLike, span: ArrayLike = 1.0) -> jax.Array:
+    """M √(ln(1/δ) / 2n), how far R̂ may lie from R_n on one side (R2).
+
+    Args:
+        n: The number of rows.
+        delta: The chance that it lies further on that side.
+        span: The length M of the loss's range.
+
+    >>> print(f"{rademacher_deviation(n=1000, delta=0.05):.4f}")
+    0.0387
+    """
+    return hoeffding_term(delta, n, span)
+
+
+@formula
+def one_class_bound(
+    empirical: ArrayLike,
+    complexity: ArrayLike,
+    *,
+    n: ArrayLike,
+    delta: ArrayLike,
+    span: ArrayLike = 1.0,
+) -> jax.Array:
+    """P_n g + 2 R̂ + 3 M √(ln(2/δ) / 2n), for every model of one class (R3).
+
+    Args:
+        empirical: The model's mean loss on the training rows.
+        complexity: The empirical complexity R̂, or an upper bound on it.
+        n: The number of rows.
+        delta: The chance that the bound of any model fails.
+        span: The length M of the loss's range.
+
+    >>> print(f"{one_class_bound(0.1, 0.02, n=1000, delta=0.05):.4f}")
+    0.2688
+    """
+    return upper_total(empirical, 2 * complexity, 3 * hoeffding_term(delta, n, span, ways=2))
+
+
+@formula
+def textbook_rademacher_penalty(
+    empirical_complexity: ArrayLike, *, n: ArrayLike, q: ArrayLike, span: ArrayLike = 1.0
+) -> jax.Array:
+    """R̃(θ, S) = 2 R̂ + 3 M √(ln(2/q) / 2n) (R4).
+
+    Args:
+        empirical_complexity: R̂, an upper bound on it, or the mean R̂_B of any number of draws.
+        n: The number of rows.
+        q: The class's prior weight.
+        span: The length M of the loss's range.
+
+    >>> print(f"{textbook_rademacher_penalty(0.02, n=1000, q=0.1):.4f}")
+    0.1561
+    """
+    penalty = upper_total(2 * empirical_complexity, 3 * hoeffding_term(q, n, span, ways=2))
+    return jnp.where(is_possible(empirical_complexity, 1, span), penalty, jnp.inf)
+
+
+@formula
+def textbook_rademacher_bound(
+    empirical: ArrayLike,
+    empirical_complexity: ArrayLike,
+    *,
+    n: ArrayLike,
+    delta: ArrayLike,
+    q: ArrayLike = 1.0,
+    span: ArrayLike = 1.0,
+) -> jax.Array:
+    """P_n g + 2 R̂ + 3 M √(ln(2/q) / 2n) + 3 M √(ln(1/δ) / 2n), the certificate of R4.
+
+    Args:
+        empirical: The model's mean loss on the training rows.
+        empirical_complexity: R̂, an upper bound on it, or the mean R̂_B of any number of draws.
+        n: The number of rows.
+        delta: The chance that the bound of any model of any class fails.
+        q: The class's prior weight.
+        span: The length M of the loss's range.
+
+    >>> print(f"{textbook_rademacher_bound(0.1, 0.02, n=1000, delta=0.05, q=0.1):.4f}")
+    0.3722
+    """
+    bound = upper_total(empirical, 2 * empirical_complexity, textbook_term(q, delta, n, span))
+    return jnp.where(is_possible(empirical_complexity, 1, span), bound, jnp.inf)
+
+
+@jax.jit
+def textbook_rademacher_oracle(
+    risks: ArrayLike,
+    complexities: ArrayLike,
+    q: ArrayLike,
+    *,
+    n: ArrayLike,
+    delta: ArrayLike,
+    draws: ArrayLike = jnp.inf,
+    span: ArrayLike = 1.0,
+    tolerance: ArrayLike = 0.0,
+) -> jax.Array:
+    """inf_θ [inf Pg + E R̃(θ, S)] + ε̃ + 4 √(1 + 1/B) M √(ln(2/δ) / 2n), the oracle of R4.
+
+    Args:
+        risks: The least true risk in each class, along the last axis.
+        complexities: Each class's expected complexity R_n.
+        q: The classes' prior weights.
+        n: The number of rows.
+        delta: The chance that the chosen model's risk exceeds the result.
+        draws: The number B of sign draws behind the penalties; `inf` for R̂ itself.
+        span: Each class's M_θ; the last term takes the largest.
+        tolerance: How far, ε̃, the choice may be from the minimum of Q.
+
+    >>> risks, complexities = jnp.array([0.3, 0.1]), jnp.array([0.01, 0.02])
+    >>> print(f"{textbook_rademacher_oracle(risks, complexities, 0.5, n=1000, delta=0.05):.4f}")
+    0.3908
+    """
+    expected = jnp.where(jnp.asarray(complexities) >= 0, complexities, jnp.nan)
+    penalties = textbook_rademacher_penalty(expected, n=n, q=q, span=span)
+    fewest = jnp.atleast_1d(draws).min(-1, keepdims=True)
+    factor = jnp.where(fewest >= 1, 4 * jnp.sqrt(1 + 1 / jnp.maximum(fewest, 0.5)), jnp.nan)
+    return best_class(_guarantee(risks, penalties, n, delta, widest(span), tolerance, factor), q)
+
+
+@formula
+def rademacher_bound(
+    empirical: ArrayLike,
+    empirical_complexity: ArrayLike,
+    *,
+    n: ArrayLike,
+    draws: ArrayLike,
+    delta: ArrayLike,
+    q: ArrayLike = 1.0,
+    span: ArrayLike = 1.0,
+) -> jax.Array:
+    """P_n g + 2 R̂_B + M √(2 (1 + 1/B) ln(1/(qδ)) / n), the certificate of R5.
+
+    Args:
+        empirical: The model's mean loss on the training rows.
+        empirical_complexity: The mean R̂_B of exact suprema of the centred loss.
+        n: The number of rows.
+        draws: The number B of sign draws; `inf` for R̂ itself, or an upper bound on it.
+        delta: The chance that the bound of any model of any class fails.
+        q: The class's prior weight.
+        span: The length M of the loss's range.
+
+    >>> print(f"{rademacher_bound(0.1, 0.02, n=1000, draws=256, delta=0.05, q=0.1):.4f}")
+    0.2431
+    """
+    confidence = sharp_term(log_inverse(q) + log_inverse(delta), n, draws, span)
+    bound = upper_total(empirical, 2 * empirical_complexity, confidence)
+    return jnp.where(is_possible(empirical_complexity, draws, span), bound, jnp.inf)
