@@ -8,21 +8,19 @@ import functools
 import math
 import numbers
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from boundjax._complexity.words import WORD, group_count
+from boundjax._complexity.words import WORD, Function, group_count
 from boundjax._core.resources import Resources
 from boundjax._pytree import PyTree
 
 MAX_ROWS = 2**29  # Three times a signed count must fit in int32.
 MAX_DRAWS = 2**24
 ROW_AXIS = "rows"
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def check_request(rows: int, draws: int, resources: Resources) -> None:

@@ -34,6 +34,7 @@ from boundjax._core.resources import Resources
 from boundjax._pytree import PyTree, Scalar
 
 MAX_INT8_ROWS = 2**24 - 1  # So that sums of int8 fit in int32.
+_WORTH_COUNTING = 2**28
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +54,8 @@ class Table:
         """How many models, rows and draws a block has."""
         exact = not jnp.issubdtype(self.dtype, jnp.floating)
         side = math.isqrt(memory // 64)
-        rows = even_chunk(rows, min(8192 if exact else products.real_block_rows(rows), 4 * side))
+        size = even_chunk(rows, min(8192 if exact else products.real_block_rows(rows), 4 * side))
+        rows = min(rows, size + -size % WORD)
         models = even_chunk(self.models, min(side, memory // (3 * self.entry_bytes * rows)))
         return models, rows, min(side, memory // (24 * rows))
 
@@ -118,7 +120,7 @@ def _winners_sums(
     table: Table, winners: jax.Array, seed: jax.Array, groups: jax.Array, rows: Rows, memory: int
 ) -> jax.Array:
     """Each draw's signed sum at its own maximiser, which has the supremum's gradient (Danskin)."""
-    most_draws = max(WORD, min(256, math.isqrt(memory // 64)))
+    most_draws = max(WORD, min(1024, math.isqrt(memory // 64)))
     size = even_chunk(rows.count, min(4096, memory // (6 * table.entry_bytes * most_draws)))
     winners = winners.reshape(-1, WORD)
 
@@ -252,7 +254,7 @@ def matrix_suprema(
     check_request(n, draws, resources)
 
     def work(groups: jax.Array, shared: tuple, values: jax.Array, rows: Rows) -> tuple:
-        seed, (has_two_levels, low, high) = shared
+        seed, levels = shared
         where = seed, groups, rows, resources.memory
         frozen = jax.lax.stop_gradient(values)
 
@@ -262,18 +264,25 @@ def matrix_suprema(
             return as_real(best), error, winners
 
         def counted() -> tuple:
+            _, low, high = levels
             table = _matrix_table(frozen, lambda block: as_real(block) == high)
             best, winners, _ = _maximise(table, *where)
             return *_two_level_sums(best, _sign_totals(*where), low, high), winners
 
-        if values.dtype == bool:
-            return multiplied()[:2]
-        best, error, winners = jax.lax.cond(has_two_levels, counted, multiplied)
+        best, error, winners = (
+            multiplied()
+            if levels is None
+            else jax.lax.platform_dependent(
+                cpu=lambda: jax.lax.cond(levels[0], counted, multiplied), default=multiplied
+            )
+        )
         if is_real(values):
             proxy = _winners_sums(_matrix_table(values, as_real), winners, *where)
             best = _with_gradient_of(best, proxy)
         return best, error
 
-    shared = seed_of(key), _two_levels(jax.lax.stop_gradient(values))
+    # Counting repays its compilation only on large inputs, and a branch would stall a GPU.
+    may_count = values.dtype != bool and values.size * draws >= _WORTH_COUNTING
+    shared = seed_of(key), _two_levels(jax.lax.stop_gradient(values)) if may_count else None
     sums, error = spread(work, shared, values, row_dimension=1, draws=draws, resources=resources)
     return conclude(sums / n, error / n)

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from boundjax._complexity.result import accumulated
-from boundjax._complexity.words import WORD, materialised, unpack
+from boundjax._complexity.words import WORD, fenced, unpack
 
 # What two bfloat16 parts leave of a float32, relative to it.
 _SPLIT_ERROR = 2.0**-16
+_BITS = np.arange(WORD, dtype=np.uint32)
 
 
 def real_block_rows(n: int) -> int:
@@ -72,37 +73,46 @@ def boolean_product(values: jax.Array, words: jax.Array) -> jax.Array:
 def counted_product(values: jax.Array, words: jax.Array) -> jax.Array:
     """Σ σ v = 2 #(σ = +1 and v) − #v, counted 32 rows at a time by `population_count`."""
     width, rows = values.shape
-    values = jnp.pad(values, ((0, -width % 2), (0, -rows % WORD)))
-    packed = materialised(_pack(values))
-    plus = materialised(_transpose_bits(jnp.pad(words, ((0, -rows % WORD), (0, 0)))))
-    # XLA fuses a reduction of several operands into one loop, with each word loaded once.
-    tiles = [
-        jax.lax.population_count(some_values[:, None] & some_signs[None])
-        for some_values in jnp.split(packed, 2)
-        for some_signs in jnp.split(plus, 2)
-    ]
-    counts = _sum_each(tiles)
-    both = jnp.block([list(counts[:2]), list(counts[2:])]).astype(jnp.int32)
+    if rows % WORD:
+        values = _stored(jnp.pad(values, ((0, 0), (0, -rows % WORD))))
+    # Packing fuses with whatever made the values, which are then never written out.
+    bits = values.reshape(width, -1, WORD).astype(jnp.uint32)
+    packed = _stored((bits << _BITS).sum(axis=-1, dtype=jnp.uint32))
+    plus = _transpose_bits(jnp.pad(words.T, ((0, 0), (0, -rows % WORD))))
+    both = _count_common(
+        jnp.pad(packed, ((0, width % 2), (0, 0))), plus.reshape(-1, plus.shape[-1])
+    )
     ones = jax.lax.population_count(packed).sum(axis=1, dtype=jnp.int32)
-    return (2 * both - ones[:, None])[:width]
+    # Newer compilers run a whole loop on one thread unless it holds a call such as this sort,
+    # which adds zero.
+    ones += jnp.sort(ones[:2])[0] >> 31
+    return 2 * both[:width] - ones[:, None]
 
 
-def _sum_each(terms: list[jax.Array]) -> tuple[jax.Array, ...]:
+@fenced
+def _count_common(left: jax.Array, right: jax.Array) -> jax.Array:
+    """How many set bits each row of `left` shares with each row of `right`."""
+
     def add(a: tuple, b: tuple) -> tuple:
         return tuple(map(jnp.add, a, b))
 
-    return jax.lax.reduce(tuple(terms), (np.uint32(0),) * len(terms), add, (terms[0].ndim - 1,))
+    # XLA runs a reduction of several operands as one loop, which here shares its loads.
+    tiles = tuple(
+        jax.lax.population_count(some_left[:, None] & some_right[None])
+        for some_left in jnp.split(left, 2)
+        for some_right in jnp.split(right, 2)
+    )
+    counts = list(jax.lax.reduce(tiles, (np.uint32(0),) * 4, add, (2,)))
+    return jnp.block([counts[:2], counts[2:]]).astype(jnp.int32)
 
 
-def _pack(bits: jax.Array) -> jax.Array:
-    """Booleans [width, 32 m] to words [width, m]."""
-    bits = bits.reshape(len(bits), -1, WORD).astype(jnp.uint32)
-    return (bits << np.arange(WORD, dtype=np.uint32)).sum(axis=-1, dtype=jnp.uint32)
+@fenced
+def _stored(array: jax.Array) -> jax.Array:
+    return array
 
 
+@fenced
 def _transpose_bits(words: jax.Array) -> jax.Array:
-    """Words of 32 draws [32 m, groups] to words of 32 rows [32 groups, m]."""
-    bit = np.arange(WORD, dtype=np.uint32)
-    tiles = materialised(words.T).reshape(words.shape[1], 1, -1, WORD)
-    moved = ((tiles >> bit[:, None, None]) & 1) << bit
-    return moved.sum(axis=-1, dtype=jnp.uint32).reshape(WORD * words.shape[1], -1)
+    """Words of 32 draws [groups, 32 m] to words of 32 rows [groups, 32, m]."""
+    tiles = words.reshape(len(words), 1, -1, WORD)
+    return (((tiles >> _BITS[:, None, None]) & 1) << _BITS).sum(axis=-1, dtype=jnp.uint32)

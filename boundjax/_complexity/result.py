@@ -89,15 +89,15 @@ def all_finite(tree: PyTree) -> jax.Array:
 
 def everywhere(condition: jax.Array) -> jax.Array:
     """`condition.all()`, but as a reduction of two operands, which XLA runs with no scratch."""
-    count = condition.astype(jnp.int32)
+    count = jnp.atleast_1d(condition).astype(jnp.int32)
     one = np.int32(1)
     both = jax.lax.reduce(
         (count, 1 - count),
         (one, np.int32(0)),
         lambda a, b: (a[0] & b[0], a[1] | b[1]),
-        tuple(range(count.ndim)),
+        (count.ndim - 1,),
     )
-    return both[0] > both[1]
+    return (both[0] > both[1]).all()
 
 
 def is_real(leaf: PyTree) -> bool:

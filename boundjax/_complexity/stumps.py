@@ -4,6 +4,9 @@ Runs of 32 rows are summarised side by side in int8, from signs that are still p
 summaries are then walked one after another.
 """
 
+import functools
+from typing import cast
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,7 +21,7 @@ from boundjax._complexity.driver import (
     take,
 )
 from boundjax._complexity.result import Complexity, all_finite, conclude
-from boundjax._complexity.words import WORD, materialised, seed_of, sign_words, unpack
+from boundjax._complexity.words import WORD, fenced, seed_of, sign_words, unpack
 from boundjax._core.resources import Resources
 
 _RUN = 32
@@ -27,10 +30,35 @@ _BARRED = 64  # Lifts a place between tied rows clear of every cut of its run, w
 
 def sorted_cuts(features: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The order that sorts the last axis, and whether a threshold can fall after each row."""
-    numbers = jax.lax.broadcasted_iota(jnp.int32, features.shape, features.ndim - 1)
-    values, order = jax.lax.sort((features, numbers), num_keys=1, is_stable=False)
+    order = jax.lax.platform_dependent(features, cpu=_radix_order, default=_order)
+    values = jnp.take_along_axis(features, order, axis=-1, mode="promise_in_bounds")
     last = jnp.ones((*features.shape[:-1], 1), bool)
     return order, jnp.concatenate([values[..., :-1] != values[..., 1:], last], axis=-1)
+
+
+def _order(features: jax.Array) -> jax.Array:
+    return jnp.argsort(features).astype(jnp.int32)
+
+
+def _radix_order(features: jax.Array) -> jax.Array:
+    """A CPU sorts bare integers four times as fast as pairs, so pack a digit with each position."""
+    n = features.shape[-1]
+    position_bits = max(1, (n - 1).bit_length())
+    digit_bits = WORD - position_bits
+    if features.dtype != jnp.float32 or 3 * digit_bits < WORD or features.size < 2**14:
+        return _order(features)
+    # These words rise as the floats do, and −0.0 lands next to 0.0.
+    bits = jax.lax.bitcast_convert_type(features, jnp.int32)
+    keys = (bits ^ ((bits >> 31) | np.int32(-(2**31)))).astype(jnp.uint32)
+    gather = functools.partial(jnp.take_along_axis, axis=-1, mode="promise_in_bounds")
+    positions = jnp.arange(n, dtype=jnp.uint32)
+    order = None
+    for shift in range(0, WORD, digit_bits):
+        digits = (keys if order is None else gather(keys, order)) >> shift << position_bits
+        packed = jax.lax.sort(digits | positions, is_stable=False)
+        moves = (packed & (2**position_bits - 1)).astype(jnp.int32)
+        order = moves if order is None else gather(order, moves)
+    return cast(jax.Array, order)
 
 
 def gain_words(
@@ -38,34 +66,37 @@ def gain_words(
 ) -> jax.Array:
     """Words of −σy: what predicting the second label on a row adds to the signed 0-1 loss."""
     flips = jnp.where(positive, np.uint32(2**WORD - 1), np.uint32(0))
-    return materialised(sign_words(seed, rows, groups) ^ flips[:, None])
+    return sign_words(seed, rows, groups) ^ flips[:, None]
 
 
-def _summarise(words: jax.Array, cuts: jax.Array) -> tuple[jax.Array, ...]:
+@fenced
+def _summarise(octets: jax.Array, barred: jax.Array) -> tuple[jax.Array, ...]:
     """A run's total, and its highest and lowest partial sum at a cut, as int8 [..., 8, bytes].
 
-    `words` is [run, ..., groups] and `cuts` is [run, ...].
+    `octets` holds the packed signs, [run, ..., 1, bytes]. `barred` is zero where a cut may fall.
     """
-    octets = jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(*words.shape[:-1], 1, -1)
-    octets = materialised(octets)
     masks = (np.uint8(1) << np.arange(8, dtype=np.uint8))[:, None]
-    barred = materialised(jnp.where(cuts, np.int8(0), np.int8(_BARRED)))[..., None, None]
     total, high, low = jnp.int8(0), -barred[-1], barred[-1]
     for row in reversed(range(_RUN)):
         step = jnp.where(octets[row] & masks != 0, np.int8(1), np.int8(-1))
         total += step
         high = step + jnp.maximum(high, -barred[row])
         low = step + jnp.minimum(low, barred[row])
-    return materialised((total, high, low))
+    return total, high, low
 
 
 def _extremes(table: jax.Array, order: jax.Array, cuts: jax.Array) -> tuple[jax.Array, ...]:
     """Walk each feature's rows, given as [steps, run, features]; results are [features, draws]."""
 
+    def octets(words: jax.Array) -> jax.Array:
+        return jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(*words.shape[:-1], 1, -1)
+
     def advance(state: tuple, runs: tuple) -> tuple[tuple, None]:
         position, highest, lowest = state
         order, cuts = runs
-        total, high, low = _summarise(table.at[order].get(mode="promise_in_bounds"), cuts)
+        words = table.at[order].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        barred = jnp.where(cuts, np.int8(0), np.int8(_BARRED))[..., None, None]
+        total, high, low = _summarise(octets(words), barred)
         has_cut = cuts.any(axis=0)[:, None, None]
         highest = jnp.where(has_cut, jnp.maximum(highest, position + high), highest)
         lowest = jnp.where(has_cut, jnp.minimum(lowest, position + low), lowest)

@@ -5,6 +5,9 @@ any block of signs can be made anywhere, in any order. The 32 draws that share w
 """
 
 import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +17,8 @@ from jax.typing import DTypeLike
 from boundjax._pytree import PyTree
 
 WORD = 32
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = np.uint32(0x1BD11BDA)
@@ -39,25 +44,52 @@ def threefry(seed: jax.Array, left: jax.Array, right: jax.Array) -> tuple[jax.Ar
     return left, right
 
 
-@jax.jit
+def fenced(function: Function) -> Function:
+    """Keep XLA from fusing `function` with its neighbours. Keyword arguments are static.
+
+    Fused, a random word would be made anew for each of its bits, and loops that find their
+    operands through a reshape would not vectorise.
+    """
+
+    @functools.wraps(function)
+    def call(*operands: jax.Array, **options: object) -> PyTree:
+        inner = jax.jit(functools.partial(function, **options))
+        barrier = jax.lax.optimization_barrier
+
+        def behind_branch() -> PyTree:
+            # Older CPU compilers drop barriers before they fuse, but cannot fuse across a branch.
+            def blank(*operands: jax.Array) -> PyTree:
+                return jax.tree.map(jnp.zeros_like, inner.eval_shape(*operands))
+
+            return jax.lax.cond(barrier(True), inner, blank, *operands)
+
+        def between_barriers() -> PyTree:
+            return barrier(inner(*barrier(operands)))
+
+        return jax.lax.platform_dependent(cpu=behind_branch, default=between_barriers)
+
+    parameters = inspect.signature(function).parameters.values()
+    static = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+    return cast(Function, jax.jit(call, static_argnames=static))
+
+
+@fenced
 def sign_words(seed: jax.Array, rows: jax.Array, groups: jax.Array) -> jax.Array:
     """The words of the given rows and groups of draws, as uint32 [rows, groups]."""
-    # One long axis vectorises, however few the groups are.
-    left = jnp.tile(groups.astype(jnp.uint32) | _SIGN_COUNTERS, len(rows))
-    right = jnp.repeat(rows.astype(jnp.uint32), len(groups))
-    left, right = threefry(seed, *materialised((left, right)))
-    return materialised(left ^ right).reshape(len(rows), len(groups))
-
-
-def materialised(value: PyTree) -> PyTree:
-    """Keep XLA from recomputing `value` inside each of its consumers, once for every bit."""
-    return jax.lax.optimization_barrier(value)
+    counters = groups.astype(jnp.uint32)[None] | _SIGN_COUNTERS, rows.astype(jnp.uint32)[:, None]
+    left, right = threefry(seed, *counters)
+    return left ^ right
 
 
 def unpack(words: jax.Array, dtype: DTypeLike) -> jax.Array:
     """Turn words [..., groups] into ±1 [..., 32 groups]."""
+    return _signs_of_bits(words, dtype=dtype).reshape(*words.shape[:-1], -1)
+
+
+@fenced
+def _signs_of_bits(words: jax.Array, *, dtype: DTypeLike) -> jax.Array:
     is_set = words[..., None] & (np.uint32(1) << np.arange(WORD, dtype=np.uint32)) != 0
-    return jnp.where(is_set, jnp.ones((), dtype), -1).reshape(*words.shape[:-1], -1)
+    return jnp.where(is_set, jnp.ones((), dtype), -1)
 
 
 def group_count(draws: int) -> int:
