@@ -48,6 +48,7 @@ def _with_gradient_of_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, j
     return with_gradient_of(*primals), tangents[1]
 
 
+@functools.partial(jax.jit, static_argnames="ulps")
 def round_up(value: ArrayLike, ulps: int = 8) -> jax.Array:
     """`value + ulps · ε · |value|`, with the gradient of the identity.
 
@@ -63,7 +64,7 @@ def round_up(value: ArrayLike, ulps: int = 8) -> jax.Array:
 
 def round_down(value: ArrayLike, ulps: int = 8) -> jax.Array:
     """The mirror image of `round_up`."""
-    return _push(as_float(value), -ulps)
+    return round_up(value, -ulps)
 
 
 def upper_total(*terms: ArrayLike) -> jax.Array:
@@ -71,6 +72,7 @@ def upper_total(*terms: ArrayLike) -> jax.Array:
     return functools.reduce(jnp.add, (round_up(term) for term in terms))
 
 
+@jax.jit
 def log_inverse(probability: ArrayLike) -> jax.Array:
     """ln(1/probability) from above, even if the cast to float32 rounded the probability up."""
     probability = as_float(probability)
@@ -79,6 +81,7 @@ def log_inverse(probability: ArrayLike) -> jax.Array:
     return jnp.where(is_zero, jnp.inf, value + jnp.where(probability < 1, epsilon(), 0))
 
 
+@jax.jit
 def root(value: ArrayLike) -> jax.Array:
     """The square root, with a gradient of zero, and not NaN, at zero and at infinity."""
     value = as_float(value)
