@@ -12,6 +12,10 @@ def is_array(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array | np.ndarray | np.generic)
 
 
+def is_float(leaf: Any) -> bool:
+    return is_array(leaf) and jax.dtypes.issubdtype(leaf.dtype, np.floating)
+
+
 @pytree
 class Packed:
     """A pytree whose leaves that are not arrays have become static."""

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from boundjax._pytree import PyTree
+from boundjax.losses import Loss, ZeroOne
 
 ROWS_AT_ONCE = 2048
 
@@ -54,6 +55,20 @@ def row_outputs(
         return map_in_chunks(of_row, x, chunk)
 
 
-def diverged(outputs: jax.Array) -> jax.Array:
-    """Whether any output is NaN or +∞. A score of −∞ is only a probability of 0."""
-    return ~jnp.all(jnp.asarray(outputs, float) < jnp.inf)
+@jax.jit
+def losses_of(loss: Loss, outputs: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Each row's loss, as booleans if it can be counted, and whether the model has diverged."""
+    if len(outputs) != len(y):
+        raise ValueError(f"The model gave {len(outputs)} outputs for {len(y)} rows.")
+    scored = max(outputs.size // len(y), 2)
+    if loss.labels is not None and scored != len(loss.labels):
+        raise ValueError(f"The model scores {scored} labels, but there are {len(loss.labels)}.")
+    losses = loss.errors(outputs, y) if isinstance(loss, ZeroOne) else loss(outputs, y)
+    # A score of −∞ is only a probability of 0.
+    return losses, ~jnp.all(jnp.asarray(outputs, float) < jnp.inf)
+
+
+def label_count_of(apply: Callable[[PyTree, jax.Array], jax.Array], params: PyTree, x: Any) -> int:
+    """How many labels a model scores, read from the shape of its outputs."""
+    row = jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype)
+    return max(jax.eval_shape(apply, params, row).size, 2)

@@ -1,0 +1,169 @@
+"""An ordered family of named model classes, and its weights q(θ)."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from boundjax import priors
+from boundjax._core.protocols import declared
+from boundjax._pytree import is_traced
+from boundjax._requirements import enforce
+
+# Weights such as [0.1] * 10 pass 1 by rounding alone; they are scaled back by that much.
+_ROUNDING = 1e-5
+
+
+@jax.tree_util.register_pytree_node_class
+class Family:
+    """Model classes in a fixed order, simplest first.
+
+    Args:
+        members: The classes.
+        names: A distinct name for each. By default they are made from the classes' arguments.
+
+    >>> import boundjax as bj
+    >>> bj.Family([bj.Stumps(), bj.Logistic(penalty=0.1)]).names
+    ('Stumps()', 'Logistic(penalty=0.1)')
+    """
+
+    __slots__ = ("_members", "_names")
+
+    def __init__(self, members: Iterable[Any], names: Iterable[str] | None = None) -> None:
+        if isinstance(members, Mapping):
+            members, names = members.values(), members if names is None else names
+        self._members = tuple(members)
+        self._names = checked_names(names, [describe(member) for member in self._members])
+
+    @property
+    def members(self) -> tuple[Any, ...]:
+        return self._members
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self._names
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.members)
+
+    def __getitem__(self, position: int | str) -> Any:
+        return self.members[self.names.index(position) if isinstance(position, str) else position]
+
+    def __repr__(self) -> str:
+        return f"Family({list(self.names)})"
+
+    def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[str, ...]]:
+        return self.members, self.names
+
+    @classmethod
+    def tree_unflatten(cls, names: tuple[str, ...], members: Iterable[Any]) -> "Family":
+        family = object.__new__(cls)
+        family._members, family._names = tuple(members), names
+        return family
+
+
+def as_family(family: Any, prior: Any) -> Family:
+    if isinstance(family, Mapping):
+        if not (prior is None or isinstance(prior, Mapping | type(priors.uniform))):
+            raise ValueError(
+                "A dict of classes takes only the uniform prior or a dict prior, because jit "
+                "reorders a dict. For a prior by position, use bj.Family(members, names)."
+            )
+    elif hasattr(family, "fit") or not isinstance(family, Iterable):
+        raise TypeError(
+            f"family must be a list or dict of model classes, not {type(family).__name__}. "
+            "Put a single class in a list."
+        )
+    elif not hasattr(family, "__len__"):
+        raise TypeError(
+            "family is an iterator, which may never end. Make it a list, or use "
+            "bj.select_countable for an unending family."
+        )
+    family = family if isinstance(family, Family) else Family(family)
+    if not len(family):
+        raise ValueError("family is empty. Give at least one model class.")
+    return family
+
+
+def checked_names(names: Iterable[Any] | None, defaults: Sequence[str]) -> tuple[str, ...]:
+    if names is None:
+        seen: Counter[str] = Counter()
+        numbered = []
+        for name in defaults:
+            seen[name] += 1
+            numbered.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
+        return tuple(numbered)
+    given = tuple(map(str, names))
+    if not len(given) == len(set(given)) == len(defaults):
+        raise ValueError(f"names must be {len(defaults)} distinct names, one a class, not {given}.")
+    return given
+
+
+def describe(member: Any) -> str:
+    """A class's name, with those of its arguments that are plain values and not the default."""
+    if name := declared(member, "describe"):
+        return name
+    if hasattr(member, "get_params") and not isinstance(member, type):
+        return " ".join(repr(member).split())
+    fields = dataclasses.fields(member) if dataclasses.is_dataclass(member) else ()
+    arguments = []
+    for field in sorted(fields, key=lambda field: field.kw_only is True):
+        value = getattr(member, field.name)
+        if isinstance(value, jax.Array) and value.shape == () and not is_traced(value):
+            value = value.item()
+        if field.repr and isinstance(value, Real | str | tuple) and _differs(value, field.default):
+            text = f"{value:g}" if isinstance(value, float | np.floating) else str(value)
+            arguments.append(f"{field.name}={text}")
+    return f"{type(member).__name__}({', '.join(arguments)})"
+
+
+def _differs(value: Any, default: Any) -> bool:
+    plain = not isinstance(value, tuple) or all(isinstance(item, Real | str) for item in value)
+    return plain and value != default
+
+
+def resolve_weights(prior: Any, names: Sequence[str]) -> tuple[Any, bool | jax.Array]:
+    """q(θ) for each name, and whether weights that are traced are valid."""
+    if prior is None or isinstance(prior, priors.Prior):
+        prior = (prior or priors.uniform).weights(len(names))
+    elif isinstance(prior, Mapping):
+        by_name = {str(name): weight for name, weight in prior.items()}
+        if set(by_name) != set(names):
+            raise ValueError(
+                f"prior has the keys {list(by_name)}, but the classes are named {list(names)}. "
+                "Give each class a weight; 0 means that it is never chosen."
+            )
+        prior = [by_name[name] for name in names]
+    traced = is_traced(prior)
+    try:
+        weights: Any = jnp.asarray(prior, float) if traced else np.asarray(prior, float)
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"prior must be an array of weights, a dict, or one of bj.priors, not {prior!r}."
+        ) from None
+    if weights.shape != (len(names),):
+        raise ValueError(
+            f"prior has shape {weights.shape}, but there are {len(names)} classes. "
+            "Give one weight for each."
+        )
+    total = jax.lax.stop_gradient(weights.sum()) if traced else weights.sum()
+    valid = enforce(
+        [
+            (weights >= 0, "prior has a weight that is negative or NaN. Each must be at least 0."),
+            (total > 0, "prior gives every class the weight 0. Give at least one a positive one."),
+            (
+                total <= 1 + _ROUNDING,
+                f"prior sums to {'more than 1' if traced else f'{total:.6g}'}, but the sum must "
+                "be at most 1. It is never renormalised for you: divide it by its sum.",
+            ),
+        ]
+    )
+    return weights / total.clip(min=1), valid

@@ -1,0 +1,131 @@
+"""Settling the loss: which one, with what labels or range, and the targets in its terms."""
+
+import dataclasses
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from boundjax._core.arrays import as_values
+from boundjax._core.protocols import declared
+from boundjax._labels import Labels
+from boundjax._pytree import is_traced
+from boundjax._requirements import enforce, whole
+from boundjax.losses import ClassificationLoss, Loss, RegressionLoss
+
+MAX_LABELS = 2**15
+
+
+def resolve_loss(loss: Any, members: Sequence[Any]) -> Loss:
+    """The loss given, or else the one that the classes name."""
+    if loss is not None:
+        if not isinstance(loss, Loss):
+            raise TypeError(
+                f"loss must be an instance from bj.losses, such as ZeroOne(), not {loss!r}. "
+                "Wrap a function of your own in bj.losses.Bounded(fn, low, high)."
+            )
+        return loss
+    named = {type(loss).__name__: loss for loss in _named_losses(members)}
+    if len(named) != 1:
+        cause = f"different losses ({', '.join(named)})" if named else "no loss"
+        raise ValueError(
+            f"The classes name {cause}, and it is never guessed from y. Pass "
+            "loss=bj.losses.ZeroOne() for labels, or loss=bj.losses.Squared() for values."
+        )
+    return named.popitem()[1]
+
+
+def _named_losses(members: Sequence[Any]) -> list[Loss]:
+    return [loss for member in members if (loss := declared(member, "default_loss")) is not None]
+
+
+def classifies(loss: Loss, members: Sequence[Any], labels: Any) -> bool:
+    if isinstance(loss, RegressionLoss):
+        if labels is not None:
+            raise ValueError(f"labels has no meaning for {type(loss).__name__}. Leave it out.")
+        return False
+    losses = [loss, *_named_losses(members)]
+    return labels is not None or any(isinstance(each, ClassificationLoss) for each in losses)
+
+
+def with_labels(loss: Loss, labels: Any, candidates: Sequence[Any], counts: set[int]) -> Loss:
+    """The loss with its labels set.
+
+    Args:
+        loss: The loss to complete.
+        labels: What the user passed: the labels, their count, or `None`.
+        candidates: Targets to read the labels from, the preferred first.
+        counts: The numbers of labels that classes with fixed outputs are made for.
+    """
+    if is_traced(labels):
+        raise TypeError("labels sets shapes, so it cannot be traced. Make it a static argument.")
+    if labels is None and loss.labels is not None:
+        return loss
+    if labels is None or isinstance(labels, Integral):
+        found = _read_labels(candidates, labels, counts)
+    else:
+        found = Labels.of(list(labels))
+    if not 2 <= len(found) <= MAX_LABELS:
+        raise ValueError(
+            f"There are {len(found):,} distinct labels; a classifier takes from 2 to {MAX_LABELS:,}."
+            " List them all in labels=, or for values pass loss=bj.losses.Squared()."
+        )
+    if counts - {len(found)}:
+        raise ValueError(
+            f"There are {len(found)} labels, but a class in the family scores "
+            f"{min(counts - {len(found)})}. List the labels that it scores in labels= (any other "
+            "counts as an error), or use a class for any number of labels, such as bj.Logistic."
+        )
+    if is_traced(candidates) and not found.numeric:
+        raise TypeError("y is traced, so labels must be numbers. Pass their count.")
+    return dataclasses.replace(loss, labels=found)
+
+
+def _read_labels(candidates: Sequence[Any], count: Any, counts: set[int]) -> Labels:
+    if count is not None:
+        enforce([whole("labels", count, 2, MAX_LABELS)])
+        counts = {int(count)}
+    if is_traced(candidates):
+        if candidates[0].dtype == bool:
+            return Labels.of([False, True])
+        if not counts:
+            raise ValueError(
+                "y is traced, so its labels cannot be read. Pass labels=, as their count (for "
+                "labels 0, 1, …) or as a list."
+            )
+        return Labels.of(np.arange(min(counts)))
+    sets = [Labels.of(y) for y in candidates]
+    everything = max(sets, key=len)
+    if count is not None and set(everything.values) <= set(range(count)):
+        return Labels.of(np.arange(count).astype(everything.dtype if count == 2 else int))
+    _refuse_measurements(everything, max(map(len, candidates)))
+    for found in sets:
+        if len(found) >= 2 and counts <= {len(found)}:
+            return found
+    if count is not None:
+        raise ValueError(
+            f"labels={count}, but y holds {len(everything)} labels that are not among 0 to "
+            f"{count - 1}. Pass the labels themselves as a list."
+        )
+    if everything.values in ((0,), (1,), (-1,)):
+        return Labels.of(np.array([min(everything.values[0], 0), 1], everything.dtype))
+    return everything
+
+
+def _refuse_measurements(labels: Labels, rows: int) -> None:
+    fractional = np.dtype(labels.dtype).kind == "f" and (labels.array % 1 != 0).any()
+    if fractional and len(labels) > max(20, rows / 4):
+        raise ValueError(
+            f"y holds {len(labels):,} distinct fractional values, and the loss treats each as a "
+            "label. For regression pass loss=bj.losses.Squared(); otherwise list them in labels=."
+        )
+
+
+def encoded(loss: Loss, y: Any) -> Any:
+    """Targets as the loss and the classes take them."""
+    if loss.labels is not None:
+        return loss.labels.encode(y)
+    if not isinstance(loss, RegressionLoss) and y.dtype.kind in "biu":
+        return y
+    return as_values(y)
