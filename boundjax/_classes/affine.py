@@ -1,0 +1,43 @@
+"""What `Linear`, `Logistic` and `Ridge` share: outputs w·x + b."""
+
+import jax
+import jax.numpy as jnp
+
+from boundjax._classes.normed import Normed, euclidean_complexity, length
+from boundjax._classes.scaling import Params, flat, output_shape
+from boundjax._core.protocols import Data
+from boundjax.losses import Loss
+
+
+class Affine(Normed):
+    """Params are `{"weights": [features] or [features, labels], "intercept": [] or [labels]}`."""
+
+    def initial_params(self, data: Data, *, loss: Loss, key: jax.Array) -> Params:
+        """Small random params, from which to start a loop of your own."""
+        shape = output_shape(loss, data[1])
+        weights = 0.01 * jax.random.normal(key, (flat(data[0]).shape[1], *shape))
+        return {"weights": weights, "intercept": jnp.zeros(shape)}
+
+    def apply(self, params: Params, x: jax.Array) -> jax.Array:
+        """The outputs for a batch of rows."""
+        return affine(params, self.inputs(x, params))
+
+    def unit_norm(self, params: Params) -> jax.Array:
+        return length(params["weights"], params["intercept"])
+
+    def unit_complexity(self, inputs: jax.Array, width: int) -> jax.Array:
+        return euclidean_complexity(inputs, width)
+
+
+def affine(params: Params, inputs: jax.Array) -> jax.Array:
+    return inputs @ params["weights"] + params["intercept"]
+
+
+def with_ones(inputs: jax.Array) -> jax.Array:
+    return jnp.pad(inputs, ((0, 0), (0, 1)), constant_values=1)
+
+
+def needs_labels(ability: str, loss: Loss) -> str | None:
+    if ability == "fit" and loss.labels is None:
+        return f"a way to predict values for {type(loss).__name__}: it is a classifier"
+    return None

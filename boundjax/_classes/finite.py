@@ -1,0 +1,100 @@
+"""A finite set of fixed models."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from boundjax._classes.gibbs import FiniteSampling
+from boundjax._complexity import Complexity, model_suprema
+from boundjax._core.protocols import Data
+from boundjax._core.resources import Resources
+from boundjax._core.rows import label_count_of, map_in_chunks, row_outputs
+from boundjax._pytree import PyTree, pytree, static
+from boundjax._requirements import Requirement
+from boundjax.losses import Loss, ZeroOne
+
+_LOSSES_AT_ONCE = 2**22
+
+
+@pytree
+class Finite(FiniteSampling):
+    """K fixed models, none of which may depend on the certifying rows.
+
+    Args:
+        apply: `apply(one_model, x)` gives one model's outputs for a batch of rows.
+        params: The models: an array or a pytree of arrays, stacked on axis 0.
+    """
+
+    apply: Callable[[PyTree, jax.Array], jax.Array] = static()
+    params: PyTree = dataclasses.field()
+
+    def __post_init__(self) -> None:
+        # A list of numbers is one array of models, and not a pytree of scalars.
+        if isinstance(self.params, list) and all(map(_is_plain, self.params)):
+            object.__setattr__(self, "params", np.asarray(self.params))
+
+    @property
+    def size(self) -> int:
+        """The number of models."""
+        return len(jax.tree.leaves(self.params)[0])
+
+    def describe(self) -> str:
+        counted = all(holds for holds, _ in self.requirements())
+        return f"Finite({self.size} model{'s' * (self.size > 1)})" if counted else "Finite"
+
+    def requirements(self) -> list[Requirement]:
+        sizes = {np.shape(leaf)[:1] for leaf in jax.tree.leaves(self.params)}
+        stacked = len(sizes) == 1 and not sizes & {(), (0,)}
+        message = "params must hold at least one model, with every array stacked on axis 0."
+        return [(stacked, message), (callable(self.apply), "apply must be a function.")]
+
+    def label_count(self, x: Any) -> int:
+        return label_count_of(lambda params, x: self.apply(_model(params, 0), x), self.params, x)
+
+    def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> PyTree:
+        """The model of least loss on `data`; the first, if several tie."""
+
+        def summed_loss(model: PyTree) -> jax.Array:
+            return jnp.nan_to_num(self.losses(loss, model, data).sum(), nan=jnp.inf)
+
+        totals = map_in_chunks(summed_loss, self.params, _LOSSES_AT_ONCE // len(data[1]))
+        return _model(self.params, jnp.argmin(totals))
+
+    def losses(self, loss: Loss, model: PyTree, data: Data) -> jax.Array:
+        """One model's loss on each row: booleans for the 0-1 loss, and NaN if out of range."""
+        outputs = row_outputs(self.apply, model, data[0])
+        if isinstance(loss, ZeroOne):
+            return loss.errors(outputs, data[1])
+        low, high = loss.range
+        broken = jnp.isnan(outputs).reshape(len(outputs), -1).any(axis=1)
+        values = jnp.where(broken, high, loss(outputs, data[1]))
+        return jnp.where((values >= low) & (values <= high), values, jnp.nan)
+
+    def suprema(
+        self, data: Data, *, loss: Loss, draws: int, key: jax.Array, resources: Resources
+    ) -> Complexity:
+        """The exact suprema of the centred loss. The matrix of losses is never held whole."""
+        low, high = loss.range
+        return model_suprema(
+            Partial(Finite.losses, Finite(self.apply, None), loss),
+            self.params,
+            data,
+            centre=(low + high) / 2,
+            half_range=(high - low) / 2,
+            draws=draws,
+            key=key,
+            resources=resources,
+        )
+
+
+def _is_plain(item: Any) -> bool:
+    return all(map(_is_plain, item)) if isinstance(item, list) else isinstance(item, int | float)
+
+
+def _model(params: PyTree, index: Any) -> PyTree:
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], params)

@@ -1,0 +1,19 @@
+"""Each class's prior, and how its posterior is sampled."""
+
+
+class FiniteSampling: ...
+
+
+class CellSampling: ...
+
+
+class LogisticSampling: ...
+
+
+class RidgeSampling: ...
+
+
+class MLPSampling: ...
+
+
+class ParametricSampling: ...

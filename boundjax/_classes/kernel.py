@@ -1,0 +1,130 @@
+"""Classifiers and regressors in the ball of a kernel's Hilbert space."""
+
+import functools
+from collections.abc import Hashable
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+from jax.tree_util import Partial
+
+from boundjax._classes.affine import affine
+from boundjax._classes.kernels import (
+    KernelFunction,
+    bandwidth_key,
+    gram,
+    kernel_requirements,
+    pick_centres,
+)
+from boundjax._classes.linear import fit_in_ball, into_euclidean_ball
+from boundjax._classes.normed import Normed, rescaled, root, total
+from boundjax._classes.scaling import Params, output_shape, output_units
+from boundjax._complexity import Complexity, kernel_suprema
+from boundjax._core.protocols import Data
+from boundjax._core.resources import Resources
+from boundjax._core.rows import map_in_chunks
+from boundjax._pytree import Scalar, pytree, static
+from boundjax._requirements import Requirement, positive, whole
+from boundjax.losses import Loss, RegressionLoss, ZeroOne
+
+_DIFFERENCES_AT_ONCE = 2**22
+
+
+@pytree
+class Kernel(Normed):
+    """The functions f + b with ‖f‖² + b² ≤ radius² in a kernel's Hilbert space.
+
+    It classifies by default, and regresses under a regression loss; the radius is then in units
+    of half the targets' range. Radii in a family share their Gram matrix. With more rows than
+    `centres`, f is sought in the span of that many rows (Nyström's approximation), which keeps it
+    in the ball, so the certificate is the same.
+
+    Args:
+        bandwidth: The length h that distances are divided by.
+        radius: The ball's radius.
+        kernel: `"rbf"`, exp(−d²/2h²); `"laplace"`, exp(−d/h); `"matern"`, of order 3/2; or a
+            positive definite function of two batches of rows, already divided by h.
+        centres: The most rows to expand on, up to 16,384.
+        steps: The number of descent steps.
+        standardize: Whether to centre and scale the features, by statistics of the `fit` rows.
+    """
+
+    bandwidth: Scalar
+    radius: Scalar
+    kernel: str | KernelFunction = static(default="rbf", kw_only=True)
+    centres: int = static(default=1024, kw_only=True)
+    steps: int = static(default=300, kw_only=True)
+
+    def default_loss(self) -> Loss:
+        return ZeroOne()
+
+    def requirements(self) -> list[Requirement]:
+        return [
+            *kernel_requirements(self.kernel, self.bandwidth, self.centres),
+            positive("radius", self.radius),
+            whole("steps", self.steps),
+        ]
+
+    def sharing_key(self) -> Hashable:
+        return bandwidth_key(self.bandwidth)
+
+    def initial_params(self, data: Data, *, loss: Loss, key: jax.Array) -> Params:
+        """Small random params, from which to start a loop of your own."""
+        inputs, carried = self.training_inputs(data)
+        centres, shape = pick_centres(inputs, self.centres, None), output_shape(loss, data[1])
+        weights = jax.random.normal(key, (len(centres), *shape)) / len(centres)
+        return {"centres": centres, "weights": weights, "intercept": jnp.zeros(shape)} | carried
+
+    def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Params:
+        """The params in the ball that minimise the loss's surrogate on `data`."""
+        inputs, carried = self.training_inputs(data)
+        centres = pick_centres(inputs, self.centres, key)
+        origin, unit = output_units(loss)
+        y = (data[1] - origin) / unit if isinstance(loss, RegressionLoss) else data[1]
+        with jax.default_matmul_precision("highest"):
+            among = self._gram(centres, centres)
+            jitter = 2e-6 * jnp.trace(among) + 1e-30
+            factor = jnp.linalg.cholesky(among + jitter * jnp.eye(len(centres)))
+            features = solve_triangular(factor, self._gram(inputs, centres).T, lower=True).T
+            project = functools.partial(into_euclidean_ball, radius=self.radius)
+            params = fit_in_ball(features, y, loss, project, self.steps)
+            params["weights"] = solve_triangular(factor.T, params["weights"])
+        return rescaled(params, unit, 0.0, origin) | {"centres": centres} | carried
+
+    def apply(self, params: Params, x: jax.Array) -> jax.Array:
+        """The outputs for a batch of rows."""
+        return affine(params, self._gram(self.inputs(x, params), params["centres"]))
+
+    def unit_norm(self, params: Params) -> jax.Array:
+        centres = params["centres"]
+        weights = params["weights"].reshape(len(centres), -1)
+        among = self._gram(centres, centres)
+        squares = total((jnp.matmul(weights, weights.T, precision="highest") * among).ravel())
+        # Large weights of opposite signs cancel, and could hide a norm in the rounding.
+        reach = jax.lax.stop_gradient(total(root(jnp.square(weights).sum(1) * jnp.diag(among))))
+        roundings = centres.shape[1] + weights.shape[1] + 8
+        hidden = roundings * jnp.finfo(among.dtype).eps * reach**2
+        return root(squares + hidden + jnp.square(params["intercept"]).sum())
+
+    def unit_complexity(self, inputs: jax.Array, width: int) -> jax.Array:
+        diagonal = jax.vmap(lambda row: self._gram(row[None], row[None])[0, 0])(inputs)
+        return root(width * total(diagonal + 1)) / len(inputs)
+
+    def score_suprema(
+        self, x: jax.Array, *, draws: int, key: jax.Array, resources: Resources
+    ) -> Complexity:
+        """The suprema of one score over the ball."""
+        kernel = Partial(_gram_with_intercept, self)
+        return kernel_suprema(
+            kernel, self.inputs(x), self.radius, draws=draws, key=key, resources=resources
+        )
+
+    def _gram(self, a: jax.Array, b: jax.Array) -> jax.Array:
+        def of_row(row: jax.Array) -> jax.Array:
+            return gram(self.kernel, self.bandwidth, row[None], b)[0]
+
+        return map_in_chunks(of_row, a, _DIFFERENCES_AT_ONCE // b.size)
+
+
+def _gram_with_intercept(ball: Kernel, a: jax.Array, b: jax.Array) -> jax.Array:
+    return ball._gram(a, b) + 1

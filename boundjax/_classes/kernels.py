@@ -1,0 +1,75 @@
+"""Kernels, and what the classes built on them share: outputs Σ_j w_j k(c_j, x) + b."""
+
+from collections.abc import Callable, Hashable
+
+import jax
+import jax.numpy as jnp
+
+from boundjax._pytree import Scalar, is_traced
+from boundjax._requirements import Requirement, one_of, positive, whole
+
+KernelFunction = Callable[[jax.Array, jax.Array], jax.Array]
+
+MAX_CENTRES = 2**14
+MAX_GRAM_ENTRIES = 2**31
+
+# A shift of the squared distance keeps a kernel positive definite, and makes it smooth at 0.
+_SHIFT = 1e-4
+
+
+def _matern(squares: jax.Array) -> jax.Array:
+    distance = jnp.sqrt(3 * (squares + _SHIFT))
+    return (1 + distance) * jnp.exp(-distance)
+
+
+PROFILES: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "rbf": lambda squares: jnp.exp(-squares / 2),
+    "laplace": lambda squares: jnp.exp(-jnp.sqrt(squares + _SHIFT)),
+    "matern": _matern,
+}
+
+
+def gram(kernel: str | KernelFunction, bandwidth: Scalar, a: jax.Array, b: jax.Array) -> jax.Array:
+    """The kernel between the rows of a and of b, each entry right to a few roundings."""
+    if callable(kernel):
+        return kernel(a / bandwidth, b / bandwidth)
+    return PROFILES[kernel](jnp.square(a[:, None] - b).sum(axis=2) / bandwidth**2)
+
+
+def quick_gram(
+    kernel: str | KernelFunction, bandwidth: Scalar, a: jax.Array, b: jax.Array
+) -> jax.Array:
+    """`gram` by one matmul, which cancels digits: for fits that no norm has to vouch for."""
+    if callable(kernel):
+        return gram(kernel, bandwidth, a, b)
+    origin = b.mean(axis=0)
+    a, b = (a - origin) / bandwidth, (b - origin) / bandwidth
+    products = jnp.matmul(a, b.T, precision="highest")
+    squares = jnp.square(a).sum(axis=1)[:, None] + jnp.square(b).sum(axis=1) - 2 * products
+    return PROFILES[kernel](jax.nn.relu(squares))
+
+
+def pick_centres(inputs: jax.Array, most: int, key: jax.Array | None) -> jax.Array:
+    """Every row if there are few enough, or else a sample spread evenly over them."""
+    rows = len(inputs)
+    if rows * min(rows, most) > MAX_GRAM_ENTRIES:
+        raise ValueError(
+            f"{rows:,} rows by {min(rows, most):,} centres is past the limit of "
+            f"{MAX_GRAM_ENTRIES:,} kernel entries. Lower centres=."
+        )
+    if rows <= most:
+        return inputs
+    offset = 0.0 if key is None else jax.random.uniform(key)
+    return inputs[((jnp.arange(most) + offset) * (rows / most)).astype(int).clip(max=rows - 1)]
+
+
+def kernel_requirements(
+    kernel: str | KernelFunction, bandwidth: Scalar, centres: int
+) -> list[Requirement]:
+    named = [] if callable(kernel) else [one_of("kernel", kernel, tuple(PROFILES))]
+    return [positive("bandwidth", bandwidth), whole("centres", centres, 1, MAX_CENTRES), *named]
+
+
+def bandwidth_key(bandwidth: Scalar) -> Hashable:
+    """Equal for the classes that can share a Gram matrix."""
+    return id(bandwidth) if is_traced(bandwidth) else float(bandwidth)

@@ -1,0 +1,80 @@
+"""Logistic regression with an ℓ2 penalty."""
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+
+from boundjax._classes.affine import Affine, affine, needs_labels
+from boundjax._classes.gibbs import LogisticSampling
+from boundjax._classes.scaling import Params, mean_and_spread, output_shape
+from boundjax._core.protocols import Data
+from boundjax._core.training import minimise_convex
+from boundjax._pytree import Scalar, pytree
+from boundjax._requirements import Requirement, positive
+from boundjax.losses import Loss, ZeroOne
+
+_MOST_WHITENED = 1024
+
+
+@pytree
+class Logistic(LogisticSampling, Affine):
+    """The minimiser of Σ log loss + penalty · ‖w‖² / 2, for any number of labels.
+
+    It is scikit-learn's `LogisticRegression(C=1 / penalty)`, fitted by L-BFGS.
+
+    Args:
+        penalty: The weight of the ℓ2 penalty, which spares the intercept.
+        standardize: Whether to centre and scale the features, by statistics of the `fit` rows.
+    """
+
+    penalty: Scalar
+
+    def default_loss(self) -> Loss:
+        return ZeroOne()
+
+    def requirements(self) -> list[Requirement]:
+        return [positive("penalty", self.penalty, or_zero=True)]
+
+    def missing(self, ability: str, loss: Loss) -> str | None:
+        return needs_labels(ability, loss) or super().missing(ability, loss)
+
+    def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Params:
+        """The params that minimise the penalised log loss on `data`."""
+        inputs, carried = self.training_inputs(data)
+        rows, shape = len(inputs), output_shape(loss, data[1])
+        mean, _ = mean_and_spread(inputs)
+        centred = inputs - mean
+        basis = jax.lax.stop_gradient(_whitening(centred, self.penalty))
+
+        def on_centred(whitened: Params) -> Params:
+            weights = whitened["weights"]
+            return whitened | {
+                "weights": basis @ weights if basis.ndim == 2 else (weights.T * basis).T
+            }
+
+        def objective(whitened: Params) -> jax.Array:
+            params = on_centred(whitened)
+            log_loss = ZeroOne().surrogate(affine(params, centred), data[1]).sum()
+            return (log_loss + self.penalty * jnp.square(params["weights"]).sum() / 2) / rows
+
+        start = {"weights": jnp.zeros((inputs.shape[1], *shape)), "intercept": jnp.zeros(shape)}
+        with jax.default_matmul_precision("highest"):
+            params = on_centred(minimise_convex(objective, start))
+            return params | {"intercept": params["intercept"] - mean @ params["weights"]} | carried
+
+
+def _whitening(centred: jax.Array, penalty: Scalar) -> jax.Array:
+    """A basis in which the Hessian is near a multiple of I; only its diagonal for many columns.
+
+    Without it, L-BFGS in float32 stalls on columns that are unscaled or correlated.
+    """
+    rows, columns = centred.shape
+    damping = 8 * penalty / rows
+    diagonal = jnp.square(centred).mean(axis=0) + damping
+    scale = jax.lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
+    if columns > _MOST_WHITENED:
+        return scale
+    scaled = centred * scale
+    hessian = jnp.matmul(scaled.T, scaled, precision="highest") / rows
+    factor = jnp.linalg.cholesky(hessian + jnp.diag(damping * scale**2 + 1e-5 * columns))
+    return solve_triangular(factor, jnp.diag(scale), lower=True).T

@@ -1,0 +1,134 @@
+"""Dense ReLU networks."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from boundjax._classes.affine import affine
+from boundjax._classes.gibbs import MLPSampling
+from boundjax._classes.normed import Normed, euclidean_complexity, length, rescaled
+from boundjax._classes.scaling import Params, flat, mean_and_spread, output_shape
+from boundjax._core.protocols import Data
+from boundjax._core.training import minimise_stochastic
+from boundjax._pytree import Scalar, pytree, static
+from boundjax._requirements import Requirement, positive, whole
+from boundjax.losses import Loss, RegressionLoss
+
+
+@pytree
+class MLP(MLPSampling, Normed):
+    """A dense ReLU network, trained by AdamW on minibatches. The loss sets its outputs.
+
+    Its norm is the product of the layers' Frobenius norms, biases included; `SRM` bounds its
+    complexity by layer peeling.
+
+    Args:
+        hidden: The width of each hidden layer.
+        learning_rate: The peak of a schedule that warms up and then decays to 0.
+        weight_decay: AdamW's decoupled decay.
+        steps: The number of minibatches.
+        batch_size: The rows in each.
+        radius: A limit on the norm, or `None` for none.
+        standardize: Whether to centre and scale the features, by statistics of the `fit` rows.
+    """
+
+    hidden: tuple[int, ...] = static()
+    learning_rate: Scalar = dataclasses.field(default=1e-2, kw_only=True)
+    weight_decay: Scalar = dataclasses.field(default=1e-2, kw_only=True)
+    steps: int = static(default=1500, kw_only=True)
+    batch_size: int = static(default=128, kw_only=True)
+    radius: Scalar | None = dataclasses.field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        widths: Any = self.hidden
+        object.__setattr__(self, "hidden", tuple(widths) if np.ndim(widths) else (widths,))
+
+    def requirements(self) -> list[Requirement]:
+        return [
+            *(whole("each width in hidden", width) for width in self.hidden),
+            positive("learning_rate", self.learning_rate),
+            positive("weight_decay", self.weight_decay, or_zero=True),
+            whole("steps", self.steps),
+            whole("batch_size", self.batch_size),
+            *([] if self.radius is None else [positive("radius", self.radius)]),
+        ]
+
+    def initial_params(self, data: Data, *, loss: Loss, key: jax.Array) -> Params:
+        """Random params, from which to start a loop of your own."""
+        widths = (flat(data[0]).shape[1], *self.hidden)
+        shapes = [
+            *zip(widths, widths[1:], strict=False),
+            (widths[-1], *output_shape(loss, data[1])),
+        ]
+        # One draw for all the layers: each call of the generator adds to the compile time.
+        sizes = [math.prod(shape) for shape in shapes]
+        draws = jnp.split(jax.random.uniform(key, (sum(sizes),), minval=-1), np.cumsum(sizes)[:-1])
+        *hidden, last = (
+            {
+                "weights": draw.reshape(shape) * (3 / shape[0]) ** 0.5,
+                "intercept": jnp.zeros(shape[1:]),
+            }
+            for draw, shape in zip(draws, shapes, strict=True)
+        )
+        return last | {"hidden": hidden}
+
+    def fit(self, data: Data, *, loss: Loss, key: jax.Array) -> Params:
+        """The params after training on `data`."""
+        inputs, carried = self.training_inputs(data)
+        y = jnp.asarray(data[1])
+        # The weights that are trained predict standardised targets.
+        origin, unit = mean_and_spread(y) if isinstance(loss, RegressionLoss) else (0.0, 1.0)
+        size = unit**loss.power if isinstance(loss, RegressionLoss) else 1.0
+
+        def objective(weights: Params, state: None, batch: Data, key: jax.Array) -> Any:
+            outputs = origin + unit * forward(weights, batch[0])
+            return loss.surrogate(outputs, batch[1]).mean() / size, state
+
+        def project(weights: Params) -> Params:
+            inside = self.project(rescaled(weights, unit, 0.0, origin), loss=loss)
+            return weights if self.radius is None else rescaled(inside, 1 / unit, origin, 0.0)
+
+        def schedule(step: jax.Array) -> jax.Array:
+            progress = (step + 1) / (self.steps + 1)
+            return self.learning_rate * jnp.minimum(20 * progress, 1) * (1 - progress)
+
+        start_key, training_key = jax.random.split(key)
+        weights, _ = minimise_stochastic(
+            objective,
+            self.initial_params(data, loss=loss, key=start_key),
+            None,
+            (inputs, y),
+            optax.adamw(schedule, weight_decay=self.weight_decay),
+            steps=self.steps,
+            batch_size=self.batch_size,
+            key=training_key,
+            project=project,
+        )
+        return rescaled(weights, unit, 0.0, origin) | carried
+
+    def apply(self, params: Params, x: jax.Array) -> jax.Array:
+        """The outputs for a batch of rows."""
+        return forward(params, self.inputs(x, params))
+
+    def unit_norm(self, params: Params) -> jax.Array:
+        # A bias is a weight on a constant unit, which each hidden layer passes on with weight 1.
+        norm = length(params["weights"], params["intercept"])
+        for layer in params["hidden"]:
+            norm *= length(layer["weights"], layer["intercept"], jnp.ones(1))
+        # Layer peeling is for the class's depth: params of another depth lie outside it.
+        return norm if len(params["hidden"]) <= len(self.hidden) else jnp.inf * jnp.ones(())
+
+    def unit_complexity(self, inputs: jax.Array, width: int) -> jax.Array:
+        peeling = math.sqrt(2 * (len(self.hidden) + 1) * math.log(2)) + 1
+        return width * peeling * euclidean_complexity(inputs, 1)
+
+
+def forward(params: Params, inputs: jax.Array) -> jax.Array:
+    for layer in params["hidden"]:
+        inputs = jax.nn.relu(affine(layer, inputs))
+    return affine(params, inputs)

@@ -1,0 +1,144 @@
+"""Classes whose complexity grows with a norm: contraction (R6) and nested balls (R7)."""
+
+import abc
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from boundjax._classes.scaling import Params, Scaled, output_units
+from boundjax._core.protocols import Capacity, Data
+from boundjax._core.rows import row_outputs
+from boundjax._pytree import Scalar
+from boundjax.bounds import covering_ball, round_up, upper_mean
+from boundjax.losses import Loss, Ramp, ZeroOne
+
+# R7's balls have the radii SMALLEST_RADIUS · RADIUS_RATIO^j, which no data may move.
+SMALLEST_RADIUS = 0.01
+RADIUS_RATIO = 1.1
+
+_INSIDE = 1 - 1e-4
+
+
+class Normed(Scaled, abc.ABC):
+    """A class whose outputs are linear in `params["weights"]` and `params["intercept"]`.
+
+    Its norm is measured in `output_units`, and the intercept is part of it.
+    """
+
+    @abc.abstractmethod
+    def apply(self, params: Params, x: jax.Array) -> jax.Array: ...
+
+    @abc.abstractmethod
+    def unit_norm(self, params: Params) -> jax.Array:
+        """The norm, from above, of params that are already in `output_units`."""
+
+    @abc.abstractmethod
+    def unit_complexity(self, inputs: jax.Array, width: int) -> jax.Array:
+        """From above, E sup (1/n) Σ σ_ik f_k(x_i) over the unit ball, with `width` outputs k."""
+
+    @property
+    def fixed_radius(self) -> Scalar | None:
+        """The radius of the class, or `None` if it holds models of any norm."""
+        return getattr(self, "radius", None)
+
+    def missing(self, ability: str, loss: Loss) -> str | None:
+        """What the class lacks for `ability` under `loss`, if anything."""
+        return lacks_contraction(loss) if ability == "complexity" else None
+
+    def norm_of(self, params: Params, *, loss: Loss) -> jax.Array:
+        """The norm of a model, from above."""
+        origin, unit = output_units(loss)
+        return self.unit_norm(rescaled(params, 1 / unit, origin, 0.0))
+
+    def project(self, params: Params, *, loss: Loss) -> Params:
+        """The model, shrunk into the class if it lies outside."""
+        if self.fixed_radius is None:
+            return params
+        limit, norm = _INSIDE * self.fixed_radius, self.norm_of(params, loss=loss)
+        origin, _ = output_units(loss)
+        return rescaled(params, limit / jnp.maximum(norm, limit), origin, origin)
+
+    def ball_complexity(self, inputs: jax.Array, width: int, loss: Loss) -> jax.Array:
+        """From above, the complexity of a Lipschitz `loss` over the ball of radius 1."""
+        slope = contraction_factor(loss, width) * output_units(loss)[1]
+        return round_up(slope * self.unit_complexity(inputs, width), 16)
+
+    def capacity(self, params: Params, data: Data, *, loss: Loss) -> Capacity:
+        """The complexity of the class's ball or, if it has none, of the ball that holds `params`."""
+        if self.fixed_radius is None:
+            return self.covering_capacity(params, data, loss=loss)
+        loss, norm = lipschitz_envelope(loss), self.norm_of(params, loss=loss)
+        slope = self.ball_complexity(self.inputs(data[0], params), _width(params), loss)
+        # Outside the ball nothing is certified, but a training loop still feels the norm.
+        radius = jnp.where(norm <= self.fixed_radius, self.fixed_radius, norm)
+        return Capacity(slope * radius, loss, holds_model=norm <= self.fixed_radius)
+
+    def covering_capacity(self, params: Params, data: Data, *, loss: Loss) -> Capacity:
+        """R7: the complexity and the weight of the smallest nested ball that holds `params`."""
+        norm, certified = self.norm_of(params, loss=loss), lipschitz_envelope(loss)
+        slope = self.ball_complexity(self.inputs(data[0], params), _width(params), certified)
+        if isinstance(loss, ZeroOne):
+            # Dividing the scores by a margin changes no label, and R7 holds for all weights.
+            outputs = row_outputs(self.apply, params, data[0])
+            margin = _best_margin(outputs, data[1], slope * norm)
+            norm, certified = norm / margin, Ramp(margin, labels=loss.labels)
+        radius, weight = covering_ball(norm, smallest=SMALLEST_RADIUS, ratio=RADIUS_RATIO)
+        return Capacity(slope * radius, certified, weight)
+
+
+def lipschitz_envelope(loss: Loss) -> Loss:
+    """The loss that contraction certifies: the ramp in place of the 0-1 loss."""
+    return Ramp(labels=loss.labels) if isinstance(loss, ZeroOne) else loss
+
+
+def lacks_contraction(loss: Loss) -> str | None:
+    if lipschitz_envelope(loss).lipschitz(1) is not None:
+        return None
+    return "a Lipschitz constant for the loss (give Bounded its lipschitz_constant=)"
+
+
+def contraction_factor(loss: Loss, width: int) -> Any:
+    """From the scores' complexity to the loss's; several scores pay Maurer's √2."""
+    return loss.lipschitz(width) * (1 if width == 1 else math.sqrt(2))  # type: ignore[operator]
+
+
+def rescaled(params: Params, factor: Scalar, origin: Scalar, new_origin: Scalar) -> Params:
+    """The params whose outputs are new_origin + factor · (outputs − origin)."""
+    return params | {
+        "weights": factor * params["weights"],
+        "intercept": new_origin + factor * (params["intercept"] - origin),
+    }
+
+
+def total(values: jax.Array, axis: int = -1) -> jax.Array:
+    """A sum, from above."""
+    return round_up(upper_mean(values, axis) * values.shape[axis])
+
+
+def root(squares: jax.Array) -> jax.Array:
+    """A square root from above, whose gradient at 0 is 0."""
+    vanishes = squares <= 0
+    return round_up(jnp.where(vanishes, 0, jnp.sqrt(jnp.where(vanishes, 1, squares))))
+
+
+def length(*arrays: jax.Array) -> jax.Array:
+    """The ℓ2 norm of all the arrays' entries together, from above."""
+    return root(sum(total(jnp.square(jnp.ravel(array))) for array in arrays))  # type: ignore
+
+
+def euclidean_complexity(inputs: jax.Array, width: int) -> jax.Array:
+    """√(width · Σ (‖x_i‖² + 1)) / n, for the unit ℓ2 ball with an intercept."""
+    return root(width * (jnp.square(length(inputs)) + len(inputs))) / len(inputs)
+
+
+def _width(params: Params) -> int:
+    return math.prod(jnp.shape(params["intercept"]))
+
+
+def _best_margin(outputs: jax.Array, y: jax.Array, complexity: jax.Array) -> jax.Array:
+    outputs, complexity = jax.lax.stop_gradient((outputs, complexity))
+    margins = 2 ** jnp.linspace(-6, 8, 57)
+    risks = jax.lax.map(lambda margin: Ramp(margin)(outputs, y).mean(), margins)
+    return margins[jnp.argmin(risks + 2 * RADIUS_RATIO * complexity / margins)]

@@ -1,0 +1,172 @@
+"""A label or a value for each cell of a partition."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+
+from boundjax._classes.gibbs import CellSampling
+from boundjax._classes.scaling import flat
+from boundjax._complexity import Complexity, partition_suprema, regression_partition_suprema
+from boundjax._core.protocols import SMALL_RESERVE, Data
+from boundjax._core.resources import Resources
+from boundjax._core.rows import row_outputs
+from boundjax._pytree import pytree, static
+from boundjax._requirements import Requirement, whole
+from boundjax.losses import Loss, RegressionLoss, ZeroOne
+
+MAX_CELLS = 2**20
+
+
+class Cellwise(abc.ABC):
+    """A class of models that are constant on each cell. Params are the cells' outputs."""
+
+    @property
+    @abc.abstractmethod
+    def cell_count(self) -> int: ...
+
+    @abc.abstractmethod
+    def cell_of(self, x: jax.Array) -> jax.Array:
+        """Each row's cell, counting from 0."""
+
+    def missing(self, ability: str, loss: Loss) -> str | None:
+        regresses = isinstance(loss, RegressionLoss)
+        if ability == "fit" and loss.labels is None and not regresses:
+            return "labels or a range for its cells (pass labels=, or a regression loss)"
+        if ability == "complexity" and not (regresses or isinstance(loss, ZeroOne)):
+            return f"a supremum for {type(loss).__name__}: use ZeroOne, Squared or Absolute"
+        return None
+
+    def apply(self, params: jax.Array, x: jax.Array) -> jax.Array:
+        """The outputs of each row's cell; NaN for a cell that does not exist."""
+        cell = self.cell_of(x)
+        return (
+            jnp.asarray(params)
+            .at[cell]
+            .get(mode="fill", fill_value=jnp.nan, wrap_negative_indices=False)
+        )
+
+    def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> jax.Array:
+        """Each cell's log frequencies of the labels, or its mean or median target.
+
+        An empty cell, and a tie between labels, go by all the rows.
+        """
+        cell, y = self.cell_of(data[0]), jnp.asarray(data[1])
+        counts = jax.ops.segment_sum(jnp.ones_like(cell), cell, self.cell_count)
+        if not isinstance(loss, RegressionLoss):
+            votes = jax.nn.one_hot(y, label_total(loss))
+            tie_break = (votes.sum(axis=0) + 1) / (len(y) + votes.shape[1])
+            frequencies = jax.ops.segment_sum(votes, cell, self.cell_count) + tie_break
+            return jnp.log(frequencies / (counts[:, None] + 1))
+        y = jnp.clip(y, *loss.ends)
+        if loss.power == 2:
+            sums = jax.ops.segment_sum(y - y.mean(), cell, self.cell_count)
+            return y.mean() + sums / jnp.maximum(counts, 1)
+        middle = jnp.cumsum(counts) - counts + counts // 2
+        return jnp.where(counts > 0, y[jnp.lexsort((y, cell))][middle], jnp.median(y))
+
+    def suprema(
+        self, data: Data, *, loss: Loss, draws: int, key: jax.Array, resources: Resources
+    ) -> Complexity:
+        """The exact suprema of the centred loss."""
+        cell, y = self.cell_of(data[0]), data[1]
+        options: dict[str, Any] = {"draws": draws, "key": key, "resources": resources}
+        if not isinstance(loss, RegressionLoss):
+            values = 0.5 - jax.nn.one_hot(y, label_total(loss))
+            return partition_suprema(cell, values, self.cell_count, **options)
+        low, high = loss.ends
+        target = jnp.clip((y - low) / (high - low), 0, 1)
+        unit = regression_partition_suprema(
+            cell, target, self.cell_count, power=loss.power, **options
+        )
+        # Moving the targets to [0, 1] and the suprema back takes a few roundings more.
+        rounding = unit.rounding + 16 * jnp.finfo(target.dtype).eps
+        span = loss.range[1]
+        return dataclasses.replace(unit, suprema=span * unit.suprema, rounding=span * rounding)
+
+
+def label_total(loss: Loss) -> int:
+    return 2 if loss.labels is None else len(loss.labels)
+
+
+@pytree
+class Partition(CellSampling, Cellwise):
+    """Any label or value on each cell of a fixed partition.
+
+    Args:
+        assign: `assign(x)` gives each row's cell, from 0 to `cells − 1`. It must not depend on the
+            certifying rows.
+        cells: The number of cells.
+    """
+
+    assign: Callable[[jax.Array], jax.Array] = static()
+    cells: int = static()
+
+    @property
+    def cell_count(self) -> int:
+        return self.cells
+
+    def requirements(self) -> list[Requirement]:
+        function = (callable(self.assign), "assign must be a function.")
+        return [function, whole("cells", self.cells, 1, MAX_CELLS)]
+
+    def cell_of(self, x: jax.Array) -> jax.Array:
+        cell = row_outputs(lambda _, rows: self.assign(rows), None, jnp.asarray(x))
+        return cell.reshape(len(x)).astype(jnp.int32)
+
+
+@pytree
+class Histogram(CellSampling, Cellwise):
+    """Any label or value on each cell of a regular grid.
+
+    The grid spans the `fit` rows, and its outer cells have no end.
+
+    Args:
+        bins: The number of equal bins along each feature.
+        features: The columns to divide.
+    """
+
+    bins: int = static()
+    features: Sequence[int] = static(default=(0,))
+    ends: Any = dataclasses.field(default=None, kw_only=True, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "features", tuple(self.features))
+
+    @property
+    def cell_count(self) -> int:
+        return self.bins ** len(self.features)
+
+    def requirements(self) -> list[Requirement]:
+        return [
+            whole("bins", self.bins),
+            *(whole("each of features", feature, 0) for feature in self.features),
+            whole("the number of cells, bins ** len(features),", self.cell_count, 1, MAX_CELLS),
+        ]
+
+    def reserve(self) -> float:
+        return SMALL_RESERVE if self.ends is None else 0.0
+
+    def shape(self, data: Data | None, *, loss: Loss | None = None, key: Any = None) -> Self:
+        """This class with its grid laid over `data`, which must not be certified on."""
+        if self.ends is not None or data is None:
+            return self
+        columns = self._columns(data[0])
+        return dataclasses.replace(self, ends=(columns.min(axis=0), columns.max(axis=0)))
+
+    def cell_of(self, x: jax.Array) -> jax.Array:
+        if self.ends is None:
+            raise ValueError("The grid is not laid yet. Use the class that `shape(rows)` returns.")
+        low, high = self.ends
+        position = (self._columns(x) - low) / jnp.where(high > low, high - low, 1)
+        bins = jnp.clip(position * self.bins, 0, self.bins - 1).astype(jnp.int32)
+        return (bins * self.bins ** jnp.arange(len(self.features))).sum(axis=1)
+
+    def _columns(self, x: jax.Array) -> jax.Array:
+        x = flat(x)
+        if max(self.features, default=0) >= x.shape[1]:
+            raise ValueError(f"features={self.features}, but x has only {x.shape[1]} column(s).")
+        return x[:, list(self.features)]

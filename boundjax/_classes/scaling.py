@@ -1,0 +1,79 @@
+"""`standardize=True`, for the classes that take a flat vector of features."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from boundjax._core.protocols import SMALL_RESERVE, Data
+from boundjax._pytree import is_traced, pytree, static
+from boundjax.losses import ClassificationLoss, Loss, RegressionLoss
+
+Params = dict[str, Any]
+Scaler = tuple[jax.Array, jax.Array]
+
+
+@pytree
+class Scaled:
+    """A class that can centre and scale its features by statistics of the `fit` rows."""
+
+    standardize: bool = static(default=False, kw_only=True)
+    scaler: Scaler | None = dataclasses.field(default=None, kw_only=True, repr=False)
+
+    def reserve(self) -> float:
+        """The share of rows that the class asks to have set aside for `shape`."""
+        return SMALL_RESERVE if self.standardize and self.scaler is None else 0.0
+
+    def shape(self, data: Data | None, *, loss: Loss | None = None, key: Any = None) -> Self:
+        """This class with its scaling fixed on `data`, which must not be certified on."""
+        if not self.standardize or self.scaler is not None or data is None:
+            return self
+        return dataclasses.replace(self, scaler=mean_and_spread(flat(data[0])))
+
+    def inputs(self, x: jax.Array, params: Params | None = None) -> jax.Array:
+        """The features that the weights multiply."""
+        if not self.standardize:
+            return flat(x)
+        scaler = self.scaler or jax.lax.stop_gradient((params or {}).get("scaler"))
+        if scaler is None:
+            raise ValueError(
+                "standardize=True, but the scaling is not fixed yet. Use the class that "
+                "`shape(reserved_rows)` returns."
+            )
+        return (flat(x) - scaler[0]) / scaler[1]
+
+    def training_inputs(self, data: Data) -> tuple[jax.Array, Params]:
+        """The features to train on, and what fitted params must carry to make them again."""
+        carried = {"scaler": Scaled.shape(self, data).scaler} if self.standardize else {}
+        return self.inputs(data[0], carried), carried
+
+
+def flat(x: jax.Array) -> jax.Array:
+    x = jnp.asarray(x, float)
+    return x.reshape(len(x), -1)
+
+
+def mean_and_spread(values: jax.Array) -> Scaler:
+    """The mean and standard deviation of each column; a constant one gets its value, and 1."""
+    offsets = values - values[0]
+    variance = offsets.var(axis=0)
+    return values[0] + offsets.mean(axis=0), jnp.sqrt(jnp.where(variance > 0, variance, 1))
+
+
+def output_shape(loss: Loss, y: Any) -> tuple[int, ...]:
+    """The shape of a row's outputs: none for one score or value."""
+    if loss.labels is None and isinstance(loss, ClassificationLoss):
+        # Only a direct call of `fit` or `init` gets here: `select` always settles the labels.
+        count = 2 if is_traced(y) else int(np.max(np.asarray(y))) + 1
+        return (count,) if count > 2 else ()
+    return (loss.width,) if loss.width > 1 else ()
+
+
+def output_units(loss: Loss) -> tuple[Any, Any]:
+    """The origin and the unit of the outputs: a regression range's middle and half-width."""
+    if not isinstance(loss, RegressionLoss):
+        return 0.0, 1.0
+    low, high = loss.ends
+    return low / 2 + high / 2, high / 2 - low / 2

@@ -1,0 +1,42 @@
+"""What `Stumps` and `Intervals` share: cuts between the sorted values of a feature."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from boundjax.losses import Loss, ZeroOne
+
+
+class Thresholded:
+    """A class of binary classifiers, with outputs ±1, that is exact for the 0-1 loss."""
+
+    def default_loss(self) -> Loss:
+        return ZeroOne()
+
+    def label_count(self, x: Any) -> int:
+        return 2
+
+    def missing(self, ability: str, loss: Loss) -> str | None:
+        if ability == "fit" and loss.labels is None:
+            return f"a way to predict values for {type(loss).__name__}: it is a classifier"
+        if ability == "complexity" and not isinstance(loss, ZeroOne):
+            return f"a supremum for {type(loss).__name__}: it has one for ZeroOne only"
+        return None
+
+
+def scan_cuts(feature: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """For each of the n + 1 places in sorted order: the threshold there, whether one can lie
+    there (not inside a tie), and how many more rows below it have the second label than the first.
+    """
+    votes = (y == 1).astype(jnp.int32) - (y == 0)
+    values, votes = jax.lax.sort(
+        (jax.lax.stop_gradient(feature), votes), num_keys=1, is_stable=False
+    )
+    below, above = values[:-1], values[1:]
+    middle = below / 2 + above / 2
+    # Between neighbouring floats, the middle may round to the value above.
+    inner = jnp.where((below <= middle) & (middle < above), middle, below)
+    thresholds = jnp.pad(inner, 1, constant_values=(-jnp.inf, jnp.inf))
+    possible = jnp.pad(below < above, 1, constant_values=True)
+    return thresholds, possible, jnp.pad(jnp.cumsum(votes), (1, 0))
