@@ -1,0 +1,1 @@
+"""The methods, `select`, and its result."""

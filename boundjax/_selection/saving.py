@@ -1,0 +1,5 @@
+"""Saving and loading a selection."""
+
+
+def load() -> None:
+    raise NotImplementedError
