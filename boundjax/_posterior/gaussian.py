@@ -169,8 +169,8 @@ def _total(
     posterior's mean and log scale, and the weight.
     """
     ours, theirs = weight_leaves(posterior), weight_leaves(prior)
-    _check_alike(posterior.mean, prior.mean, "the prior's mean")
-    _check_alike(posterior.mean, weights, "weights")
+    check_alike(posterior.mean, prior.mean, "the prior's mean")
+    check_alike(posterior.mean, weights, "weights")
     sums = [jnp.zeros(())]
     for (mean, log_scale), (centre, log_spread), weight in zip(
         ours, theirs, jax.tree.leaves(weights), strict=True
@@ -185,7 +185,7 @@ def _total(
     return jnp.where(total > -jnp.inf, total, jnp.inf)
 
 
-def _check_alike(mean: PyTree, other: PyTree, name: str) -> None:
+def check_alike(mean: PyTree, other: PyTree, name: str) -> None:
     ours, theirs = (
         (jax.tree.structure(tree), [jnp.shape(leaf) for leaf in jax.tree.leaves(tree)])
         for tree in (mean, other)
