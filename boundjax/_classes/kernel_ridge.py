@@ -1,17 +1,88 @@
-"""Kernel ridge regression, and least-squares classification."""
+"""Kernel ridge regression, and classification by least squares."""
 
+from collections.abc import Hashable
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import cho_solve, solve_triangular
+
+from boundjax._classes.affine import affine
 from boundjax._classes.kernels import (
     KernelFunction,
+    bandwidth_key,
+    kernel_requirements,
+    pick_centres,
+    quick_gram,
 )
-from boundjax._classes.scaling import Scaled
+from boundjax._classes.scaling import Params, Scaled, mean_and_spread, output_shape
+from boundjax._core.protocols import Data
 from boundjax._pytree import Scalar, pytree, static
+from boundjax._requirements import Requirement, positive
+from boundjax.losses import ClassificationLoss, Loss
 
 
 @pytree
 class KernelRidge(Scaled):
-    """Least squares with a penalty on the norm in a kernel's Hilbert space."""
+    """The minimiser of Σ (f(x) + ȳ − y)² + penalty · ‖f‖² in a kernel's Hilbert space.
+
+    For labels, y is +1 for the right one and −1 for the others. It is solved directly, which makes
+    it much faster than `Kernel`, but it has no complexity bound. Penalties in a family share their
+    Gram matrix.
+
+    Args:
+        bandwidth: The length h that distances are divided by. With `standardize`, its unit is
+            √(number of features), so that one value suits tables of any width.
+        penalty: The weight of the squared norm.
+        kernel: As for `Kernel`.
+        centres: With more rows than this, f is sought in the span of that many (Nyström).
+        standardize: Whether to centre and scale the features, by statistics of the `fit` rows.
+    """
 
     bandwidth: Scalar
     penalty: Scalar
     kernel: str | KernelFunction = static(default="rbf", kw_only=True)
-    centres: int = static(default=1024, kw_only=True)
+    centres: int = static(default=2048, kw_only=True)
+
+    def requirements(self) -> list[Requirement]:
+        shared = kernel_requirements(self.kernel, self.bandwidth, self.centres)
+        return [*shared, positive("penalty", self.penalty)]
+
+    def sharing_key(self) -> Hashable:
+        return bandwidth_key(self.bandwidth)
+
+    def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Params:
+        """The params that minimise the penalised squared error on `data`."""
+        inputs, carried = self.training_inputs(data)
+        y = jnp.asarray(data[1])
+        if loss.labels is not None or isinstance(loss, ClassificationLoss):
+            shape = output_shape(loss, y)
+            y = 2 * (jax.nn.one_hot(y, *shape) if shape else y > 0) - 1.0
+        mean, _ = mean_and_spread(y.astype(float))
+        centres = pick_centres(inputs, self.centres, None)
+        among = self._gram(centres, centres)
+        # Enough to keep Cholesky's pivots positive through the rounding of the Gram matrix.
+        jitter = 1e-6 * jnp.trace(among)
+        with jax.default_matmul_precision("highest"):
+            if len(centres) == len(inputs):
+                weights = cho_solve(
+                    (_factor(among, jnp.maximum(self.penalty, jitter)), True), y - mean
+                )
+            else:
+                factor = _factor(among, jitter)
+                features = solve_triangular(factor, self._gram(inputs, centres).T, lower=True)
+                normal = _factor(features @ features.T, jnp.maximum(self.penalty, jitter))
+                whitened = cho_solve((normal, True), features @ (y - mean))
+                weights = solve_triangular(factor, whitened, lower=True, trans=1)
+        return {"centres": centres, "weights": weights, "intercept": mean} | carried
+
+    def apply(self, params: Params, x: jax.Array) -> jax.Array:
+        """The outputs for a batch of rows."""
+        return affine(params, self._gram(self.inputs(x, params), params["centres"]))
+
+    def _gram(self, a: jax.Array, b: jax.Array) -> jax.Array:
+        unit = a.shape[1] ** 0.5 if self.standardize else 1
+        return quick_gram(self.kernel, unit * self.bandwidth, a, b)
+
+
+def _factor(matrix: jax.Array, ridge: Scalar) -> jax.Array:
+    return jax.lax.linalg.cholesky(matrix + ridge * jnp.eye(len(matrix)), symmetrize_input=False)
