@@ -1,0 +1,164 @@
+"""The workloads: their data, the call to boundjax, the plain formula and the goal."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import rademacher_plain as plain
+
+import boundjax as bj
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    name: str
+    shapes: dict[str, tuple[int, int, int]]  # (draws, rows, width), for each size of run.
+    make: Callable  # (rng, rows, width) -> arrays
+    ours: Callable  # (key, draws, *arrays) -> suprema, or a gradient
+    formula: Callable
+    goals: tuple[float | None, float | None] = (None, None)  # Over plain JAX, on CPU and GPU.
+    ceiling: str | None = None  # The type of the bare matmul, where the work is one.
+    wide: bool = False  # Whether the formula holds rows × width numbers for each draw.
+    presorted: bool = False  # Whether the plain versions are spared their sort.
+    gradient: bool = False
+    exact: bool = True
+
+
+def _shapes(cpu, gpu):
+    draws, rows, width = cpu
+    return {"quick": (64, rows // 16 + 1, min(width, 64)), "cpu": cpu, "gpu": gpu}
+
+
+def _errors(rng, rows, width):
+    return (rng.random((width, rows), np.float32) < 0.3,)
+
+
+def _losses(rng, rows, width):
+    return (rng.random((width, rows), np.float32) - 0.5,)
+
+
+def _features(rng, rows, width):
+    return (rng.standard_normal((rows, width), np.float32),)
+
+
+def _labelled(rng, rows, width):
+    """Rounded, so that some rows tie."""
+    return _features(rng, rows, width)[0].round(3), rng.integers(2, size=rows, dtype=np.int32)
+
+
+def _one_feature(rng, rows, _):
+    return _labelled(rng, rows, 1)
+
+
+def _cells(rng, rows, width):
+    return rng.integers(width, size=(rows, 1)).astype(np.float32), _one_feature(rng, rows, 1)[1]
+
+
+def _targets(rng, rows, _):
+    return *_features(rng, rows, 16), rng.uniform(-1, 1, rows).astype(np.float32)
+
+
+def _finite(key, draws, values):
+    return bj.rademacher_finite(values, draws=draws, key=key).suprema
+
+
+def _linear(key, draws, x):
+    return bj.rademacher_linear(x, draws=draws, key=key).suprema
+
+
+def _linear_gradient(key, draws, x):
+    return jax.grad(lambda x: _linear(key, draws, x).sum())(x)
+
+
+def _of_class(model_class, **options):
+    def suprema(key, draws, x, y):
+        return bj.rademacher(model_class, (x, y), draws=draws, key=key, **options).suprema
+
+    return suprema
+
+
+_FINITE = _shapes((512, 16_384, 1_024), (4_096, 65_536, 8_192))
+_LINEAR = _shapes((512, 131_072, 64), (4_096, 1_048_576, 64))
+_STUMPS = _of_class(bj.Stumps(), labels=2)
+
+CASES = [
+    Case("finite, 0-1", _FINITE, _errors, _finite, plain.finite, (6, 3), "int8"),
+    Case(
+        "finite, 0-1, odd sizes",
+        _shapes((500, 16_001, 1_001), (4_001, 65_001, 8_001)),
+        _errors,
+        _finite,
+        plain.finite,
+        ceiling="int8",
+    ),
+    Case("finite, real", _FINITE, _losses, _finite, plain.finite, (2.5, 1), "float32"),
+    Case("linear", _LINEAR, _features, _linear, plain.linear, (10, 6), "float32"),
+    Case(
+        "stumps",
+        _shapes((1_024, 16_384, 16), (1_024, 65_536, 32)),
+        _labelled,
+        _STUMPS,
+        plain.stumps,
+        (20, 15),
+        wide=True,
+    ),
+    Case(
+        "stumps, others presorted",
+        _shapes((256, 16_384, 16), (256, 65_536, 32)),
+        _labelled,
+        _STUMPS,
+        plain.sorted_stumps,
+        (20, None),
+        wide=True,
+        presorted=True,
+    ),
+    Case(
+        "kernel ball",
+        _shapes((512, 4_096, 16), (4_096, 32_768, 16)),
+        _labelled,
+        # This ramp's slope is 1, so the suprema are those of the scores.
+        _of_class(bj.Kernel(plain.BANDWIDTH, 1.0), loss=bj.losses.Ramp(1.0), labels=2),
+        plain.kernel,
+    ),
+    Case(
+        "intervals",
+        _shapes((512, 16_384, plain.INTERVALS), (1_024, 65_536, plain.INTERVALS)),
+        _one_feature,
+        _of_class(bj.Intervals(plain.INTERVALS), labels=2),
+        plain.intervals,
+    ),
+    Case(
+        "partition",
+        _shapes((512, 65_536, plain.CELLS), (4_096, 1_048_576, plain.CELLS)),
+        _cells,
+        _of_class(
+            bj.Partition(lambda x: x[:, 0].astype(jnp.int32), plain.CELLS),
+            loss=bj.losses.ZeroOne(),
+            labels=2,
+        ),
+        plain.partition,
+    ),
+    Case(
+        "ascent on an MLP",
+        _shapes((64, 1_024, plain.HIDDEN), (1_024, 8_192, plain.HIDDEN)),
+        _targets,
+        _of_class(
+            bj.MLP((plain.HIDDEN,)),
+            loss=bj.losses.Squared(-1.0, 1.0),
+            ascent=bj.Ascent(steps=plain.STEPS, restarts=1),
+        ),
+        plain.network,
+        wide=True,
+        exact=False,
+    ),
+    Case(
+        "gradient of linear",
+        _LINEAR,
+        _features,
+        _linear_gradient,
+        plain.linear_gradient,
+        gradient=True,
+    ),
+]
