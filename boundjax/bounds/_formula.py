@@ -18,7 +18,7 @@ _POSITIVE = ("span", "alpha", "beta", "rate", "risk_factor", "gap", "error")
 _SIGNED = ("empirical", "risk", "risks", "empirical_complexity", "divergence")
 
 # Weights that sum to 1 may add up to this much in float32.
-TOTAL_WEIGHT = 1 + 1e-4
+_TOTAL_WEIGHT = 1 + 1e-5
 
 
 def _in_domain(name: str, value: jax.Array) -> jax.Array:
@@ -62,7 +62,7 @@ def formula(function: Callable[P, jax.Array]) -> Callable[P, jax.Array]:
 def best_class(guarantees: jax.Array, q: ArrayLike = 0.0) -> jax.Array:
     """The infimum of an oracle inequality, over the last axis; infinite unless q is a prior."""
     guarantees, q = jnp.broadcast_arrays(jnp.atleast_1d(guarantees), as_float(q))
-    is_prior = (q >= 0).all(-1) & (upper_sum(q) <= TOTAL_WEIGHT)
+    is_prior = (q >= 0).all(-1) & (upper_sum(q) <= _TOTAL_WEIGHT)
     return jnp.where(is_prior, guarantees.min(-1), jnp.inf)
 
 

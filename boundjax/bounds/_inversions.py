@@ -108,8 +108,8 @@ def binomial_limit(errors: ArrayLike, n: ArrayLike, nats: jax.Array) -> jax.Arra
     """`binomial_inverse` at δ = exp(−nats), which may be too small for a float."""
     # Past 2²⁴ rows a cast would round the counts, so integers are subtracted first.
     errors, n = (
-        jnp.asarray(count, int if jnp.issubdtype(jnp.result_type(count), jnp.integer) else float)
-        for count in (errors, n)
+        count.astype(int if jnp.issubdtype(count.dtype, jnp.integer) else float)
+        for count in map(jnp.asarray, (errors, n))
     )
     ones, zeros = as_float(errors), as_float(n - errors - 1)
     valid = (ones >= 0) & (n > errors) & (zeros >= 0) & jnp.isfinite(zeros + nats) & (nats > 0)
@@ -126,7 +126,7 @@ def binomial_inverse(errors: ArrayLike, n: ArrayLike, delta: ArrayLike) -> jax.A
     Args:
         errors: The number of errors. The limit is continuous in it, so a count that rounding
             has moved, such as 100 × 0.07, does no harm.
-        n: The number of rows.
+        n: The number of rows. From 2³¹ on, pass both counts as floats.
         delta: The chance that the limit may fail, in (0, 1).
 
     >>> print(f"{binomial_inverse(0, 20, 0.05):.4f}")

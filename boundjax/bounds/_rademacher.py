@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from boundjax.bounds._formula import best_class, formula, widest
-from boundjax.bounds._rounding import log_inverse, round_up, upper_total
+from boundjax.bounds._rounding import as_float, log_inverse, round_up, upper_total
 from boundjax.bounds._validation import deviation, hoeffding_term
 
 
@@ -221,9 +221,9 @@ def textbook_rademacher_oracle(
     >>> print(f"{textbook_rademacher_oracle(risks, complexities, 0.5, n=1000, delta=0.05):.4f}")
     0.3908
     """
-    expected = jnp.where(jnp.asarray(complexities) >= 0, complexities, jnp.nan)
+    expected = jnp.where(as_float(complexities) >= 0, as_float(complexities), jnp.nan)
     penalties = textbook_rademacher_penalty(expected, n=n, q=q, span=span)
-    fewest = jnp.atleast_1d(draws).min(-1, keepdims=True)
+    fewest = jnp.atleast_1d(as_float(draws)).min(-1, keepdims=True)
     factor = jnp.where(fewest >= 1, 4 * jnp.sqrt(1 + 1 / jnp.maximum(fewest, 0.5)), jnp.nan)
     return best_class(_guarantee(risks, penalties, n, delta, widest(span), tolerance, factor), q)
 

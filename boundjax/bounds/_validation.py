@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 
 from boundjax.bounds._formula import best_class, formula, widest
 from boundjax.bounds._inversions import kl_inverse
-from boundjax.bounds._rounding import log_inverse, per_row, root, round_up, upper_total
+from boundjax.bounds._rounding import as_float, log_inverse, per_row, root, round_up, upper_total
 
 
 def deviation(nats: jax.Array, n: Any, span: Any) -> jax.Array:
@@ -159,7 +159,7 @@ def validation_erm_oracle(
     >>> print(f"{bound:.4f}")
     0.2818
     """
-    half = jnp.where(jnp.asarray(delta) < 1, delta / 2, jnp.nan)
+    half = jnp.where(as_float(delta) < 1, as_float(delta) / 2, jnp.nan)
     trained = erm_oracle(
         risks, complexities, n=n, delta=half, span=span, tolerance=training_tolerance
     )

@@ -123,7 +123,11 @@ def runner(theorem):
         certificate = BUILDERS[theorem](arguments)
         return certificate.bound, certificate
 
-    return jax.jit(jax.vmap(jax.grad(bound_and_certificate, has_aux=True)))
+    def slopes_and_certificate(arguments):
+        slopes, certificate = jax.grad(bound_and_certificate, has_aux=True)(arguments)
+        return {"delta": slopes["delta"], "total": sum(slopes.values())}, certificate
+
+    return jax.jit(jax.vmap(slopes_and_certificate))
 
 
 def run(theorem, **changes):

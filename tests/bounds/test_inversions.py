@@ -67,6 +67,7 @@ def test_kl_inverse_gradient_matches_differences_and_is_finite_at_the_edges():
 
 def test_no_errors_in_twenty():
     assert_just_above(binomial_inverse(0, 20, 0.05), 1 - 0.05 ** (1 / 20))
+    assert_just_above(binomial_inverse([0, 20], [20, 20], 0.05), [1 - 0.05 ** (1 / 20), 1])
 
 
 def test_seven_errors_in_a_hundred_count_as_seven():

@@ -3,6 +3,7 @@
 import inspect
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy import log, sqrt
@@ -163,21 +164,27 @@ class Case:
 @pytest.mark.parametrize("name", FORMULAS)
 def test_statement_under_jit_vmap_and_grad(name):
     function, arguments = getattr(bounds, name), draw(name)
-    run = jax.jit(jax.vmap(jax.value_and_grad(lambda given: function(**given))))
-    values, slopes = run(arguments)
+
+    @jax.jit
+    @jax.vmap
+    def run(given):
+        value, slopes = jax.value_and_grad(lambda inputs: function(**inputs))(given)
+        # The slope in the direction that scales every argument; NaN if any slope is not finite.
+        return value, sum(
+            (slopes[key] * jnp.nan_to_num(given[key], neginf=0)).sum() for key in given
+        )
+
+    values, slopes = map(np.asarray, run(arguments))
     checked = range(32 if "bound" in name else CASES)
     right = np.array([FORMULAS[name](Case(arguments, i)) for i in checked])
     is_count = "_for_" in name
     tolerances = {"rtol": 3e-3, "atol": 1} if is_count else {"rtol": 1e-4, "atol": 0}
-    assert_just_above(np.asarray(values)[checked], right, **tolerances)
-    assert all(np.isfinite(slope).all() for slope in slopes.values())
+    assert_just_above(values[checked], right, **tolerances)
+    assert np.isfinite(slopes).all()
 
-    # The slope along one direction, which scales every argument.
-    first = {key: value[:8] for key, value in arguments.items()}
-    nudged = {key: value * (1 + 1e-7) for key, value in first.items()}
+    nudged = {key: value * (1 + 1e-7) for key, value in arguments.items()}
     change = np.array([FORMULAS[name](Case(nudged, i)) for i in range(8)]) - right[:8]
-    found = sum((np.asarray(slopes[k])[:8] * first[k]).reshape(8, -1).sum(1) for k in first)
-    np.testing.assert_allclose(found / right[:8], change / 1e-7 / right[:8], atol=1e-2)
+    np.testing.assert_allclose(slopes[:8] / right[:8], change / 1e-7 / right[:8], atol=1e-2)
 
     vacuous = 0.5 if name == "vc_complexity" else 1
     for key, good in arguments.items():
@@ -186,7 +193,7 @@ def test_statement_under_jit_vmap_and_grad(name):
         for value in bad:
             values, slopes = run({**arguments, key: np.full_like(good, value)})
             assert (np.asarray(values) >= vacuous).all(), (key, value)
-            assert all(np.isfinite(slope).all() for slope in slopes.values()), (key, value)
+            assert np.isfinite(slopes).all(), (key, value)
 
 
 def test_every_public_statement_is_checked():
