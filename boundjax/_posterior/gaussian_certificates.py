@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from boundjax._core.rows import map_in_chunks, row_outputs
 from boundjax._posterior.gaussian import Gaussian
 from boundjax._posterior.gaussian_forward import Apply, sampled_forward
 from boundjax._posterior.gaussian_inputs import Inputs, checked_inputs
-from boundjax._pytree import PyTree, Scalar
+from boundjax._pytree import PyTree, Scalar, is_traced
 from boundjax._requirements import enforce, whole
 from boundjax.bounds import (
     Certificate,
@@ -24,7 +24,7 @@ from boundjax.bounds import (
     pac_bayes_certificate,
     upper_mean,
 )
-from boundjax.bounds._rounding import log_inverse, upper_total
+from boundjax.bounds._rounding import as_float, log_inverse, upper_total
 from boundjax.losses import Loss
 
 DEFAULT_DRAWS = 2**19
@@ -83,7 +83,8 @@ def certify_gaussian(
         enforce([whole("passes", passes, 1, MAX_PASSES)])
     inputs = checked_inputs(apply, posterior, prior, data, loss, labels, delta, q)
     passes = passes or -(-DEFAULT_DRAWS // len(inputs.y))
-    return _certify_gaussian(inputs, library_key(key, "gaussian passes"), passes, memory)
+    mean = _sampled_mean(inputs, library_key(key, "gaussian passes"), passes, memory)
+    return _of_mean_risk(mean, posterior.kl(prior), passes, _setting(inputs))
 
 
 def certify_draw(
@@ -117,11 +118,15 @@ def certify_draw(
     ((1,), True)
     """
     inputs = checked_inputs(apply, posterior, prior, data, loss, labels, delta, q)
-    return _certify_draw(inputs, library_key(key, "gaussian draw"))
+    weights = posterior.sample(library_key(key, "gaussian draw"))
+    # Under jit, the barrier makes the weights that are scored the very ones that are returned.
+    weights = jax.lax.optimization_barrier(weights) if is_traced(weights) else weights
+    cost = posterior.log_density_ratio(prior, weights)
+    return weights, _of_draw(_mean_loss(inputs, weights), cost, _setting(inputs))
 
 
 @functools.partial(jax.jit, static_argnames=("passes", "memory"))
-def _certify_gaussian(inputs: Inputs, key: jax.Array, passes: int, memory: int) -> Certificate:
+def _sampled_mean(inputs: Inputs, key: jax.Array, passes: int, memory: int) -> jax.Array:
     forward = sampled_forward(inputs.apply, inputs.posterior, inputs.x[0])
     at_once = min(memory // _bytes_per_draw(forward, key, inputs.x[0]), _MOST_AT_ONCE)
 
@@ -134,42 +139,49 @@ def _certify_gaussian(inputs: Inputs, key: jax.Array, passes: int, memory: int) 
         # The passes share the row, so a dense first layer's products are computed only once.
         return upper_mean(map_in_chunks(loss_of_draw, jax.random.split(row_key, passes), at_once))
 
-    n, (low, high) = len(inputs.y), inputs.loss.range
-    items = jax.random.split(key, n), inputs.x, inputs.y
-    mean = upper_mean(map_in_chunks(mean_over_passes, items, at_once // passes))
-
-    # Both steps must run at q times their level. The sampling's share takes its factor directly;
-    # what that leaves over for G2 is taken back, with G2's own factor, through the divergence.
-    share = SAMPLING_SHARE * jnp.where(inputs.q > 0, inputs.q, 1)
-    left_over = jnp.log1p((SAMPLING_SHARE - share) / (1 - SAMPLING_SHARE))
-    kl = upper_total(inputs.posterior.kl(inputs.prior), _price(inputs.q), left_over)
-    certificate = gaussian_certificate(
-        mean, kl, n=n, passes=passes, delta=inputs.delta, sampling_share=share, low=low, high=high
-    )
-    return _voided(certificate, inputs.status)
+    items = jax.random.split(key, len(inputs.y)), inputs.x, inputs.y
+    return upper_mean(map_in_chunks(mean_over_passes, items, at_once // passes))
 
 
 @jax.jit
-def _certify_draw(inputs: Inputs, key: jax.Array) -> tuple[PyTree, Certificate]:
-    # The barrier makes the weights that are scored the very ones that are returned.
-    weights = jax.lax.optimization_barrier(inputs.posterior.sample(key))
-    losses = _checked_losses(inputs.loss, row_outputs(inputs.apply, weights, inputs.x), inputs.y)
-    cost = upper_total(inputs.posterior.log_density_ratio(inputs.prior, weights), _price(inputs.q))
+def _mean_loss(inputs: Inputs, weights: PyTree) -> jax.Array:
+    outputs = row_outputs(inputs.apply, weights, inputs.x)
+    return upper_mean(_checked_losses(inputs.loss, outputs, inputs.y))
+
+
+class _Setting(NamedTuple):
+    """What the theorems take besides the network's numbers, so that they are compiled only once."""
+
+    shared: dict[str, Any]
+    q: Scalar
+    status: jax.Array
+
+
+def _setting(inputs: Inputs) -> _Setting:
     low, high = inputs.loss.range
-    certificate = pac_bayes_certificate(
-        upper_mean(losses),
-        cost,
-        n=len(losses),
-        delta=inputs.delta,
-        low=low,
-        high=high,
-        theorem="G3",
+    shared = {"n": len(inputs.y), "delta": inputs.delta, "low": low, "high": high}
+    return _Setting(shared, inputs.q, inputs.status)
+
+
+@jax.jit
+def _of_mean_risk(mean: jax.Array, kl: jax.Array, passes: int, setting: _Setting) -> Certificate:
+    # Both steps must run at q times their level. The sampling's share takes its factor directly;
+    # what that leaves over for G2 is taken back, with G2's own factor, through the divergence.
+    share = SAMPLING_SHARE * jnp.where(setting.q > 0, setting.q, 1)
+    left_over = jnp.log1p((SAMPLING_SHARE - share) / (1 - SAMPLING_SHARE))
+    kl = upper_total(kl, log_inverse(as_float(setting.q)), left_over)
+    certificate = gaussian_certificate(
+        mean, kl, passes=passes, sampling_share=share, **setting.shared
     )
-    return weights, _voided(certificate, inputs.status)
+    return _voided(certificate, setting.status)
 
 
-def _price(q: Scalar) -> jax.Array:
-    return log_inverse(jnp.asarray(q, float))
+@jax.jit
+def _of_draw(mean: jax.Array, cost: jax.Array, setting: _Setting) -> Certificate:
+    cost = upper_total(cost, log_inverse(as_float(setting.q)))
+    return _voided(
+        pac_bayes_certificate(mean, cost, theorem="G3", **setting.shared), setting.status
+    )
 
 
 def _checked_losses(loss: Loss, outputs: jax.Array, y: jax.Array) -> jax.Array:
