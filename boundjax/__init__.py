@@ -22,9 +22,13 @@ from boundjax._core.family import Family
 from boundjax._core.split import Split
 from boundjax._posterior.gaussian import Gaussian, pac_bayes_objective
 from boundjax._posterior.gaussian_certificates import certify_draw, certify_gaussian
+from boundjax._posterior.particles import Particles
 from boundjax._selection.complexity import Ascent, rademacher
 from boundjax._selection.countable import select_countable
 from boundjax._selection.external import certify, select_losses
+from boundjax._selection.gibbs import gibbs
+from boundjax._selection.gibbs_method import Gibbs
+from boundjax._selection.gibbs_posterior import Posterior
 from boundjax._selection.holdout import Holdout
 from boundjax._selection.method import Method, Outcome
 from boundjax._selection.objectives import certify_params, objective, penalty
@@ -43,6 +47,7 @@ __all__ = [
     "Family",
     "Finite",
     "Gaussian",
+    "Gibbs",
     "Histogram",
     "Holdout",
     "Interrupted",
@@ -55,7 +60,9 @@ __all__ = [
     "Method",
     "Outcome",
     "Parametric",
+    "Particles",
     "Partition",
+    "Posterior",
     "Pruning",
     "Ridge",
     "Selection",
@@ -68,6 +75,7 @@ __all__ = [
     "certify_gaussian",
     "certify_params",
     "families",
+    "gibbs",
     "load",
     "losses",
     "objective",

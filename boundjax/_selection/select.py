@@ -14,14 +14,16 @@ from boundjax._core.protocols import ModelClass, takes_raw_rows
 from boundjax._core.targets import resolve_loss
 from boundjax._pytree import Scalar, is_traced
 from boundjax._requirements import enforce
+from boundjax._selection.assumptions import loss_assumptions
+from boundjax._selection.gibbs_method import Gibbs
 from boundjax._selection.holdout import Holdout
 from boundjax._selection.method import Method, Outcome, choose
 from boundjax._selection.selection import Selection, entry
 from boundjax._selection.srm import SRM
 from boundjax.bounds import Status
-from boundjax.losses import Loss, RegressionLoss
+from boundjax.losses import Loss
 
-BUILT_IN_METHODS = (Holdout(), SRM())
+BUILT_IN_METHODS = (Holdout(), SRM(), Gibbs())
 
 
 class Interrupted(KeyboardInterrupt):
@@ -188,14 +190,3 @@ def as_selection(
         message = f"{len(result.failures)} of {len(names)} candidates failed, and lose. {report}"
         warnings.warn(message, RuntimeWarning, stacklevel=4)
     return result
-
-
-def loss_assumptions(loss: Loss | None) -> list[str]:
-    if isinstance(loss, RegressionLoss):
-        span = "the loss's range"
-        if not is_traced(loss):
-            span = f"[{float(loss.low):g}, {float(loss.high):g}]"  # type: ignore[arg-type]
-        return [f"Predictions and targets are clipped to {span}."]
-    if loss is not None and loss.labels is not None:
-        return ["The set of labels is known in advance; any other label counts as an error."]
-    return []

@@ -1,10 +1,8 @@
 """Each class's prior, and how its posterior is sampled."""
 
+from boundjax._classes.gibbs.exact import CellSampling, FiniteSampling
 
-class FiniteSampling: ...
-
-
-class CellSampling: ...
+__all__ = ["CellSampling", "FiniteSampling"]
 
 
 class LogisticSampling: ...

@@ -1,0 +1,185 @@
+"""Everything after the sampler: the particles of all classes as one finite class (G1, G3, G6)."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from boundjax._core.rows import map_in_chunks
+from boundjax._posterior.particles import log_total, normalised
+from boundjax._pytree import Scalar, pytree, static
+from boundjax.bounds import Certificate, Status, pac_bayes_certificate
+from boundjax.bounds._particles import particle_certificate
+from boundjax.bounds._posteriors import pac_bayes_limit
+from boundjax.bounds._rounding import (
+    epsilon,
+    log_inverse,
+    round_down,
+    round_up,
+    sum_error,
+    to_unit,
+    upper_sum,
+    upper_total,
+)
+
+SINGLE_SHARE = 0.9
+"""With G6, the share of δ for single models. The rest is for means over models."""
+
+_BETAS_TRIED = 192
+_SPLIT_NOTE = "Single models spend 90% of δ, through q, and means over models 10%, through kl."
+
+
+@pytree
+class Ledger:
+    """The numbers of every particle: a row a class, padded with particles of weight 0.
+
+    Attributes:
+        log_weights: ln u within the class; −∞ throughout a class that is void.
+        risks: P_n g, from above.
+        fixed: Whether the particle was fixed before the certifying rows were read.
+        summaries: What G6 needs to know of each particle's losses; empty with G3.
+        factors: For each class, the table that gives its evidence exactly, or `None`.
+        q: The classes' weights.
+        status: Non-zero for a class that is void.
+        inequality: `"kl"` for G3, or the one that G6 uses.
+        enumerated: Whether the particles are the whole prior.
+    """
+
+    log_weights: jax.Array
+    risks: jax.Array
+    fixed: jax.Array
+    summaries: dict[str, jax.Array]
+    factors: tuple[jax.Array | None, ...]
+    q: jax.Array
+    status: jax.Array
+    delta: Scalar
+    low: Scalar
+    high: Scalar
+    rows: int = static()
+    inequality: str = static()
+    enumerated: bool = static()
+
+    def tilted(self, beta: Scalar) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """At β: ln of the weights within each class (up to a constant), ln Z_θ, and G1's weights.
+
+        Losses are measured from the least, so that a huge β meets a difference of 0, not ∞ − ∞.
+        """
+        present = self.log_weights > -jnp.inf
+        least = jax.lax.stop_gradient(jnp.where(present, self.risks, self.high).min(axis=1))
+        excess = jnp.where(present, self.rows * (self.risks - least[:, None]), 0)
+        within = self.log_weights - beta * excess
+        floor, rest = self.rows * least, log_total(within)
+        for position, table in enumerate(self.factors):
+            if table is not None:
+                cell_floor = table.min(axis=1)
+                cells = jax.nn.logsumexp(-beta * (table - cell_floor[:, None]), axis=1)
+                floor = floor.at[position].set(cell_floor.sum())
+                rest = rest.at[position].set((cells - math.log(table.shape[1])).sum())
+        sound = present.any(axis=1)
+        floor, rest = jnp.where(sound, floor, 0), jnp.where(sound, rest, -jnp.inf)
+        eligible = sound & (self.q > 0)
+        behind = jnp.where(eligible, floor - jnp.where(eligible, floor, jnp.inf).min(), 0)
+        logits = jnp.log(jnp.where(eligible, self.q, 1)) + rest - beta * behind
+        return within, rest - beta * floor, normalised(jnp.where(eligible, logits, -jnp.inf))
+
+    def weights(self, beta: Scalar) -> jax.Array:
+        """The posterior ρ over all particles."""
+        within, _, class_weights = self.tilted(beta)
+        return class_weights[:, None] * normalised(within)
+
+    @property
+    def costs(self) -> jax.Array:
+        """ln(1/(q u)) from above, and with G6 also what the means' share of δ costs."""
+        share = 0.0 if self.inequality == "kl" else -math.log(1 - SINGLE_SHARE)
+        return upper_total(log_inverse(self.q)[:, None], -self.log_weights, share)
+
+    def moments(self, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Σ ρ P_n g and Σ ρ ln(ρ/(q u)) from above, where ρ is `weights` exactly normalised."""
+        weights = weights.ravel()
+        used = weights > 0
+        # The total is too high by at most `slack`, so each true ρ_j lies in [ρ_j, (1 + slack) ρ_j].
+        slack = sum_error(len(weights)) + 4 * epsilon()
+        rho = weights / jnp.where(used.any(), round_up(upper_sum(weights), 2), 1)
+
+        def mean(values: jax.Array) -> jax.Array:
+            values = jnp.where(used, values, 0)
+            return upper_sum(rho * (values + slack * jnp.maximum(values, 0)))
+
+        # A ρ_j that is subnormal adds nothing, but the slope of its logarithm would overflow.
+        surprise = upper_total(jnp.log(jnp.maximum(rho, 1e-30)), slack, self.costs.ravel())
+        return mean(self.risks.ravel()), mean(surprise)
+
+    @property
+    def overall_status(self) -> jax.Array:
+        """`OK` if any class of positive weight is sound, or else the first fault."""
+        sound = ((self.status == Status.OK) & (self.q > 0)).any()
+        fault = self.status[jnp.argmax(self.status != Status.OK)]
+        return jnp.where(sound, Status.OK, jnp.where(fault == Status.OK, Status.BAD_PRIOR, fault))
+
+    def noted(self, certificate: Certificate) -> Certificate:
+        return certificate if self.inequality == "kl" else certificate.assuming(_SPLIT_NOTE)
+
+    @property
+    def setting(self) -> dict[str, Any]:
+        return {"n": self.rows, "delta": self.delta, "low": self.low, "high": self.high}
+
+
+def best_beta(ledger: Ledger) -> jax.Array:
+    """The β whose posterior has the least bound. G2 and G3 hold for all ρ, so the choice is free."""
+    ledger = jax.lax.stop_gradient(ledger)
+    betas = jnp.geomspace(0.1 / ledger.rows, 30, _BETAS_TRIED) / (ledger.high - ledger.low)
+    betas = jnp.where(jnp.isfinite(betas) & (betas > 0), betas, 1)
+    risks, kls = jax.lax.map(lambda beta: ledger.moments(ledger.weights(beta)), betas)
+    unit = to_unit(risks, jnp.asarray(ledger.low, float), jnp.asarray(ledger.high, float))
+    return betas[jnp.argmin(pac_bayes_limit(unit, kls, ledger.rows, ledger.delta))]
+
+
+def certify_mean(ledger: Ledger, weights: jax.Array) -> Certificate:
+    """The certificate of the mean risk over draws from `weights`."""
+    theorem = "G2" if ledger.enumerated else "G3"
+    certificate = pac_bayes_certificate(*ledger.moments(weights), theorem=theorem, **ledger.setting)
+    return ledger.noted(certificate.voided(ledger.overall_status))
+
+
+def certify_particles(ledger: Ledger, columns: jax.Array) -> Certificate:
+    """For each class, the certificate of its particle in `columns`."""
+    classes = jnp.arange(len(columns))
+    return jax.vmap(functools.partial(_certify_particle, ledger))(classes, columns)
+
+
+def best_particles(ledger: Ledger) -> jax.Array:
+    """The column of each class's best-certified particle."""
+    ledger = jax.lax.stop_gradient(ledger)
+
+    def rank(position: tuple[jax.Array, ...]) -> jax.Array:
+        certificate = _certify_particle(ledger, *position)
+        # Vacuous bounds are put in the order of their empirical risks.
+        excess = jnp.where(
+            certificate.bound < certificate.high, 0, certificate.empirical - ledger.low
+        )
+        return jnp.where(
+            ledger.log_weights[position] > -jnp.inf, certificate.bound + excess, jnp.inf
+        )
+
+    positions = tuple(axis.ravel() for axis in jnp.indices(ledger.risks.shape))
+    return jnp.argmin(map_in_chunks(rank, positions, 4096).reshape(ledger.risks.shape), axis=1)
+
+
+def _certify_particle(ledger: Ledger, row: jax.Array, column: jax.Array) -> Certificate:
+    risk = ledger.risks[row, column]
+    if ledger.inequality == "kl":
+        cost = ledger.costs[row, column]
+        certificate = pac_bayes_certificate(risk, cost, theorem="G3", **ledger.setting)
+    else:
+        certificate = particle_certificate(
+            risk,
+            -ledger.log_weights[row, column],
+            q=round_down(SINGLE_SHARE * ledger.q[row]),
+            fixed=ledger.fixed[row, column],
+            inequality=ledger.inequality,
+            **ledger.setting,
+            **{name: summary[row, column] for name, summary in ledger.summaries.items()},
+        )
+    return ledger.noted(certificate.voided(ledger.status[row]))

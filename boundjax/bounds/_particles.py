@@ -1,0 +1,81 @@
+"""One particle's certificate from the tail of its own losses (G6), proved in docs/gibbs.md."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from boundjax.bounds._assembly import check, check_choice, scalar
+from boundjax.bounds._betting import betting_limit
+from boundjax.bounds._certificate import Certificate
+from boundjax.bounds._inversions import binomial_limit
+from boundjax.bounds._rounding import as_float, upper_total
+from boundjax.bounds._status import Status
+
+# The cost in nats at which the price of not knowing it in advance is least.
+_TYPICAL_COST = 16.0
+
+_ASSUMPTIONS = (
+    "The prior and the loss do not depend on the certifying rows.",
+    "The particles are properly weighted for the prior.",
+)
+
+
+@functools.partial(jax.jit, static_argnames="inequality")
+def particle_certificate(
+    empirical: ArrayLike,
+    cost: ArrayLike,
+    *,
+    n: ArrayLike,
+    delta: ArrayLike,
+    inequality: str,
+    q: ArrayLike = 1.0,
+    fixed: ArrayLike = False,
+    low: ArrayLike = 0.0,
+    high: ArrayLike = 1.0,
+    **summary: jax.Array,
+) -> Certificate:
+    """Certify one particle by V3's bound at the level q·δ·16·e^−c / (c + 17)² (G6).
+
+    Here c = max(cost, 0). For a `fixed` particle the level is q·δ·e^−c. The certificates of all
+    particles hold at once.
+
+    Args:
+        empirical: The particle's mean loss on the certifying rows.
+        cost: ln(1/u), for its weight u within its class.
+        n: The number of certifying rows.
+        delta: The chance that the certificate of any particle fails.
+        inequality: `"binomial"` or `"betting"`. Choose it before seeing the losses.
+        q: The weight of its class.
+        fixed: Whether the particle and u were fixed before the certifying rows were read.
+        low: The least value that the loss can take.
+        high: The greatest.
+        **summary: `errors` or `histogram`, as in the `inputs` of a `holdout_certificate`.
+
+    >>> options = dict(n=10_000, delta=0.05, inequality="binomial", errors=1000)
+    >>> particle_certificate(0.1, 20.0, **options).sentence()
+    'With confidence 95%, the true risk is at most 0.1224.'
+    """
+    check_choice("inequality", inequality, ("binomial", "betting"))
+    cost, fixed = scalar("cost", cost), scalar("fixed", fixed)
+    setting = check(empirical, n, delta, q, low, high)
+    setting = setting.requiring((cost > -jnp.inf, Status.BAD_COMPLEXITY))
+    finite = jnp.where(jnp.isfinite(cost), jnp.maximum(cost, 0), 0)
+    price = 2 * jnp.log(finite + 1 + _TYPICAL_COST) - math.log(_TYPICAL_COST)
+    nats = upper_total(setting.nats, finite, jnp.where(fixed == 1, 0, price))
+    nats = jnp.where(cost == jnp.inf, jnp.inf, nats)
+    if inequality == "binomial":
+        unit = binomial_limit(summary["errors"], setting.reported["n"], nats)
+    else:
+        unit = betting_limit(summary["histogram"], setting.n, nats)
+    bound = setting.rescale(unit)
+    return setting.certificate(
+        f"G6 {inequality}",
+        bound,
+        inputs={"cost": cost, "q": as_float(q), "fixed": fixed, **summary},
+        terms={"complexity and confidence": bound - setting.empirical},
+        shares={"this class's particles": setting.q * setting.delta},
+        assumptions=_ASSUMPTIONS,
+    )
