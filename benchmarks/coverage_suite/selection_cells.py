@@ -148,7 +148,9 @@ CELLS = [
         bj.Holdout(inequality="hoeffding"),
         loss=ClippedCrossEntropy(0.05),
     ),
-    selection_cell("Holdout, betting: squared error", trend(), 400, REGRESSORS, bj.Holdout(0.5)),
+    selection_cell(
+        "Holdout, betting: squared error", trend(), 400, REGRESSORS, bj.Holdout(0.5), loss=Squared()
+    ),
     selection_cell(
         "Holdout: a scikit-learn tree",
         threshold(0.1),

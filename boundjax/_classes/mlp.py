@@ -1,6 +1,7 @@
 """Dense ReLU networks."""
 
 import dataclasses
+import itertools
 import math
 from typing import Any
 
@@ -62,7 +63,7 @@ class MLP(MLPSampling, Normed):
         """Random params, from which to start a loop of your own."""
         widths = (flat(data[0]).shape[1], *self.hidden)
         shapes = [
-            *zip(widths, widths[1:], strict=False),
+            *itertools.pairwise(widths),
             (widths[-1], *output_shape(loss, data[1])),
         ]
         # One draw for all the layers: each call of the generator adds to the compile time.

@@ -66,7 +66,7 @@ class Normed(Scaled, abc.ABC):
         return round_up(slope * self.unit_complexity(inputs, width), 16)
 
     def capacity(self, params: Params, data: Data, *, loss: Loss) -> Capacity:
-        """The complexity of the class's ball or, if it has none, of the ball that holds `params`."""
+        """The complexity of the class's ball or, if it has none, of one that holds `params`."""
         if self.fixed_radius is None:
             return self.covering_capacity(params, data, loss=loss)
         loss, norm = lipschitz_envelope(loss), self.norm_of(params, loss=loss)

@@ -155,7 +155,7 @@ def _dense(x: Any) -> Any:
     if np.prod(x.shape, dtype=float) > MAX_DENSE_ENTRIES:
         raise ValueError(
             f"x is sparse with shape {x.shape}, past the limit of {MAX_DENSE_ENTRIES:,} entries "
-            "once dense. Reduce its columns in preprocess=, or use bj.Learner, which keeps it sparse."
+            "once dense. Reduce its columns in preprocess=, or use bj.Learner to keep it sparse."
         )
     return x.astype(float_dtype()).toarray()
 

@@ -5,10 +5,10 @@ from typing import Any, Protocol, runtime_checkable
 
 import jax
 
-from boundjax._core.packing import unpack
+from boundjax._core.packing import pack, unpack
 from boundjax._core.resources import Resources
 from boundjax._core.rows import row_outputs
-from boundjax._pytree import PyTree, Scalar, pytree
+from boundjax._pytree import PyTree, Scalar, jit_by_type, pytree
 from boundjax.losses import Loss
 
 Data = tuple[jax.Array, jax.Array]
@@ -98,6 +98,11 @@ def takes_raw_rows(member: Any) -> bool:
     return getattr(member, "raw_rows", False)
 
 
+def portable(member: Any, params: PyTree) -> PyTree:
+    """A model in the form that can leave the `jit` that its class runs under."""
+    return params if on_host(member) else pack(params)
+
+
 def outputs_of(member: Any, params: PyTree, x: Any) -> jax.Array:
     """A model's outputs, the same for certifying as for predicting."""
     if on_host(member):
@@ -105,6 +110,6 @@ def outputs_of(member: Any, params: PyTree, x: Any) -> jax.Array:
     return _compiled_outputs(member, params, x)
 
 
-@jax.jit
+@jit_by_type()
 def _compiled_outputs(member: Any, params: PyTree, x: jax.Array) -> jax.Array:
     return row_outputs(member.apply, unpack(params), x)

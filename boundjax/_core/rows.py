@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from boundjax._pytree import PyTree
+from boundjax._pytree import PyTree, jit_by_type
 from boundjax.losses import Loss, ZeroOne
 
 ROWS_AT_ONCE = 2048
@@ -55,7 +55,7 @@ def row_outputs(
         return map_in_chunks(of_row, x, chunk)
 
 
-@jax.jit
+@jit_by_type()
 def losses_of(loss: Loss, outputs: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Each row's loss, as booleans if it can be counted, and whether the model has diverged."""
     if len(outputs) != len(y):

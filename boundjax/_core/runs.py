@@ -1,7 +1,6 @@
 """Doing a method's work on every class: one `vmap` for each shape, and no failure spreads."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -12,11 +11,13 @@ from tqdm import tqdm
 
 from boundjax._core.problem import Problem, Task, first_fault
 from boundjax._core.protocols import Shapeable, aligned, declared, on_host, takes_raw_rows
-from boundjax._pytree import PyTree, is_traced
+from boundjax._pytree import PyTree, is_traced, jit_by_type
 from boundjax._requirements import enforce
 from boundjax.bounds import Status
 
 Work = Callable[..., PyTree]
+
+QUIET_SECONDS = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +62,11 @@ def run_classes(problem: Problem, work: Work, *arguments: PyTree) -> Runs:
     thrown: dict[int, Exception] = {}
     silent = not problem.progress or is_traced(jnp.zeros(()), problem.task.certify[1], members)
     with tqdm(
-        total=len(members), unit="class", leave=False, delay=2, disable=True if silent else None
+        total=len(members),
+        unit="class",
+        leave=False,
+        delay=QUIET_SECONDS,
+        disable=True if silent else None,
     ) as bar:
 
         def settle(group: Sequence[int]) -> None:
@@ -120,7 +125,7 @@ def _groups(members: Sequence[Any]) -> list[list[int]]:
         signature: Hashable = position
         if not on_host(member):
             shapes = tuple((np.shape(leaf), _kind(leaf)) for leaf in leaves)
-            signature = (structure, shapes, declared(member, "sharing_key"))
+            signature = (type(member), structure, shapes, declared(member, "sharing_key"))
         groups.setdefault(signature, []).append(position)
     return list(groups.values())
 
@@ -158,7 +163,7 @@ def _all_same(column: Sequence[Any]) -> bool:
     )
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@jit_by_type(0, 1, 2)
 def _run_stacked(
     work: Work,
     axes: tuple[int | None, ...],

@@ -68,7 +68,7 @@ def with_labels(loss: Loss, labels: Any, candidates: Sequence[Any], counts: set[
         found = Labels.of(list(labels))
     if not 2 <= len(found) <= MAX_LABELS:
         raise ValueError(
-            f"There are {len(found):,} distinct labels; a classifier takes from 2 to {MAX_LABELS:,}."
+            f"There are {len(found):,} distinct labels; a classifier takes 2 to {MAX_LABELS:,}."
             " List them all in labels=, or for values pass loss=bj.losses.Squared()."
         )
     if counts - {len(found)}:

@@ -17,7 +17,7 @@ from boundjax._core.problem import Task, prepare
 from boundjax._core.protocols import Climbable, Data, HasCapacity, HasSuprema, declared, on_host
 from boundjax._core.resources import DEFAULT_MEMORY, Resources
 from boundjax._core.runs import run_one
-from boundjax._pytree import PyTree, Scalar, pytree, static
+from boundjax._pytree import PyTree, Scalar, jit_by_type, pytree, static
 from boundjax._requirements import enforce, positive, whole
 from boundjax._selection.select import as_model_class
 from boundjax._selection.srm import Sampling
@@ -113,7 +113,7 @@ def _estimate(
     return dataclasses.replace(complexity, suprema=suprema, upper=upper)
 
 
-_compiled_estimate = jax.jit(_estimate)
+_compiled_estimate = jit_by_type()(_estimate)
 
 
 def _complexity_of(

@@ -6,9 +6,8 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
-from boundjax._core.packing import pack
 from boundjax._core.problem import Problem, Task
-from boundjax._core.protocols import outputs_of
+from boundjax._core.protocols import outputs_of, portable
 from boundjax._core.rows import losses_of
 from boundjax._core.runs import run_classes
 from boundjax._pytree import PyTree, Scalar, pytree, static
@@ -84,7 +83,7 @@ def settled(inequality: str, *, counts_errors: bool) -> str:
 
 
 def _train_and_validate(member: Any, task: Task) -> tuple[PyTree, tuple[jax.Array, jax.Array]]:
-    params = pack(member.fit(task.fit, loss=task.loss, key=task.key))
+    params = portable(member, member.fit(task.fit, loss=task.loss, key=task.key))
     x, y = task.certify
     return params, losses_of(task.loss, outputs_of(member, params, x), y)
 

@@ -14,7 +14,7 @@ from boundjax._core.problem import first_fault
 from boundjax._core.protocols import Data, HasSuprema, declared, on_host
 from boundjax._core.rows import label_count_of
 from boundjax._core.targets import classifies, encoded, resolve_loss, with_labels
-from boundjax._pytree import PyTree, Scalar, is_traced
+from boundjax._pytree import PyTree, Scalar, is_traced, jit_by_type
 from boundjax._requirements import enforce, number, probability
 from boundjax._selection.select import loss_assumptions, refuse_unusable
 from boundjax._selection.selection import entry
@@ -162,7 +162,7 @@ def _setting(
     return (x, y), loss, status
 
 
-@jax.jit
+@jit_by_type()
 def _terms(
     member: Any,
     packed: PyTree,
@@ -194,7 +194,7 @@ def _terms(
     return risk, jnp.where(status == Status.OK, terms["complexity"] + terms["confidence"], jnp.inf)
 
 
-@jax.jit
+@jit_by_type()
 def _certify(
     member: Any, packed: PyTree, data: Data, loss: Loss, status: jax.Array, q: Scalar, delta: Scalar
 ) -> Certificate:

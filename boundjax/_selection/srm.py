@@ -8,7 +8,6 @@ import jax.numpy as jnp
 
 from boundjax._complexity import check_request
 from boundjax._core.keys import library_key
-from boundjax._core.packing import pack
 from boundjax._core.problem import Problem, Task, first_fault
 from boundjax._core.protocols import (
     Capacity,
@@ -18,6 +17,7 @@ from boundjax._core.protocols import (
     HasSuprema,
     declared,
     outputs_of,
+    portable,
 )
 from boundjax._core.resources import DEFAULT_MEMORY, Resources
 from boundjax._core.rows import losses_of
@@ -157,16 +157,17 @@ def _train_and_measure(member: Any, task: Task, sampling: Sampling) -> tuple[PyT
     params = member.fit(data, loss=loss, key=task.key)
     if isinstance(member, Climbable):
         params = member.project(params, loss=loss)
+    model = portable(member, params)
     if not isinstance(member, HasSuprema):
         capacity = member.capacity(params, data, loss=loss)
-        return pack(params), measure(member, pack(params), data, capacity)
+        return model, measure(member, model, data, capacity)
     sampled = member.suprema(data, loss=loss, **sampling.options)
     if sampled.kind == "lower":
         raise ValueError(
             f"Its suprema are lower estimates, and SRM needs {NO_UPPER_BOUND}. Use bj.Holdout()."
         )
     capacity = Capacity(round_up(upper_mean(sampled.suprema) + sampled.rounding), loss)
-    return pack(params), measure(member, pack(params), data, capacity, sampled.suprema.shape[-1])
+    return model, measure(member, model, data, capacity, sampled.suprema.shape[-1])
 
 
 @functools.partial(jax.jit, static_argnames="inequality")

@@ -1,0 +1,163 @@
+"""A prior centred on a fit to the reserved rows."""
+
+import dataclasses
+import math
+from collections.abc import Hashable
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+
+from boundjax._classes.gibbs.neighbourhood import Weights, bad_scales, particles_around
+from boundjax._core.family import describe
+from boundjax._core.packing import pack, unpack
+from boundjax._core.protocols import Data, ModelClass, Shapeable, declared, on_host
+from boundjax._posterior.particles import Particles, Request
+from boundjax._pytree import PyTree, pytree, static
+from boundjax._requirements import Requirement, probability, whole
+from boundjax.bounds._rounding import round_down
+from boundjax.losses import Loss
+
+CENTRE_WEIGHT = 0.75
+"""The prior's mass on the fit itself."""
+
+# Entries of a built-in class's params that are not weights. All particles share the centre's.
+_SHARED = ("scaler", "centres")
+_PROBE_ROWS = 256
+
+
+@pytree
+class Centred:
+    """Any class with weights, under a prior that is centred on its fit to the reserved rows.
+
+    The prior puts 3/4 on that fit itself, and shares the rest evenly among Gaussians around it,
+    one for each of `scales`. `Gibbs` trains a posterior for each on the certifying rows, so a model
+    moves away from the fit only if that pays for itself. With `Holdout` it is the inner class.
+
+    Args:
+        inner: A JAX model class, such as `Logistic`, `KernelRidge`, `MLP` or `Parametric`.
+        scales: How far a draw from each Gaussian moves the outputs on the reserved rows, relative
+            to the size of the scores, or for values to that of the fit's errors.
+        share: The share of rows that it asks to have reserved.
+        steps: The number of minibatches that train each posterior.
+
+    >>> import boundjax as bj
+    >>> bj.Family([bj.Centred(bj.Logistic(1.0))]).names
+    ('Centred(Logistic(penalty=1))',)
+    """
+
+    inner: Any
+    scales: tuple[float, ...] = static(default=(0.05, 0.2), kw_only=True)
+    share: float = static(default=0.5, kw_only=True)
+    steps: int = static(default=300, kw_only=True)
+    centre: PyTree = dataclasses.field(default=None, kw_only=True, repr=False)
+    spreads: jax.Array | None = dataclasses.field(default=None, kw_only=True, repr=False)
+
+    centred: ClassVar[bool] = True
+
+    def describe(self) -> str:
+        scales = "" if self.scales == Centred(None).scales else f", scales={self.scales}"
+        return f"Centred({describe(self.inner)}{scales})"
+
+    def requirements(self) -> list[Requirement]:
+        in_jax = isinstance(self.inner, ModelClass) and not on_host(self.inner)
+        return [
+            (in_jax, "inner must be a JAX model class. For any other, use bj.Holdout()."),
+            probability("share", self.share, 0.5),
+            whole("steps", self.steps, 0),
+            *declared(self.inner, "requirements", default=()),
+        ]
+
+    def default_loss(self) -> Loss | None:
+        return declared(self.inner, "default_loss")
+
+    def label_count(self, x: Any) -> int | None:
+        return declared(self.inner, "label_count", x)
+
+    def sharing_key(self) -> Hashable:
+        return declared(self.inner, "sharing_key")
+
+    def missing(self, ability: str, loss: Loss) -> str | None:
+        return declared(self.inner, "missing", ability, loss) if ability == "fit" else None
+
+    def missing_prior(self, loss: Loss) -> str | None:
+        return bad_scales("scales", self.scales)
+
+    def reserve(self) -> float:
+        """The share of rows that the class asks to have set aside for `shape`."""
+        return self.share if self.centre is None else 0.0
+
+    def shape(self, data: Data | None, *, loss: Loss, key: jax.Array) -> Self:
+        """This class with its prior fixed on `data`, which must not be certified on."""
+        if self.centre is not None or data is None:
+            return self
+        shaping_key, fit_key, probe_key = jax.random.split(key, 3)
+        inner = self.inner
+        if isinstance(inner, Shapeable):
+            inner = inner.shape(data, loss=loss, key=shaping_key)
+        centre = pack(inner.fit(data, loss=loss, key=fit_key))
+        fitted = dataclasses.replace(self, inner=inner, centre=centre)
+        return dataclasses.replace(fitted, spreads=fitted._spreads(data, loss, probe_key))
+
+    def fit(self, data: Data, *, loss: Loss, key: jax.Array) -> PyTree:
+        """The inner class's fit: to the rows that shaped this class, if any did."""
+        if self.centre is None:
+            return self.inner.fit(data, loss=loss, key=key)
+        return unpack(self.centre)
+
+    def apply(self, params: PyTree, x: jax.Array) -> jax.Array:
+        """The inner class's outputs."""
+        both_dicts = type(params) is dict and type(self.centre) is dict
+        return self.inner.apply(self.centre | params if both_dicts else params, x)
+
+    def particles(self, data: Data, *, loss: Loss, key: jax.Array, request: Request) -> Particles:
+        """The centre, and draws from a Gaussian for each scale, trained on the bound."""
+        if self.spreads is None:
+            raise ValueError("The prior is not fixed yet. Use the class that `shape(rows)` returns.")
+        start = self._own_part()
+        weights = Weights(start)
+        drawn = particles_around(
+            weights.vector(start),
+            weights.each(self.spreads),
+            self.scales,
+            weights.model,
+            self.apply,
+            data,
+            sampler="gaussian",
+            steps=self.steps,
+            loss=loss,
+            request=dataclasses.replace(request, count=request.count - 1),
+            key=key,
+        )
+        params = jax.tree.map(
+            lambda one, others: jnp.concatenate([one[None], others]), pack(start), drawn.params
+        )
+        log_weights = jnp.append(
+            math.log(CENTRE_WEIGHT), drawn.log_weights + math.log(1 - CENTRE_WEIGHT)
+        )
+        fixed = jnp.arange(len(log_weights)) == 0
+        return Particles(params, round_down(log_weights) - 1e-6, fixed, sampler=drawn.sampler)
+
+    def _own_part(self) -> PyTree:
+        centre = unpack(self.centre)
+        if type(centre) is not dict:
+            return centre
+        return {name: part for name, part in centre.items() if name not in _SHARED} or centre
+
+    def _spreads(self, data: Data, loss: Loss, key: jax.Array) -> jax.Array:
+        """A standard deviation for each array of weights, so that all move the outputs equally."""
+        x, y = data[0][:_PROBE_ROWS], data[1][:_PROBE_ROWS]
+        start = self._own_part()
+        weights = Weights(start)
+        direction = jax.random.rademacher(key, (weights.size,), float)
+
+        def outputs(amounts: jax.Array) -> tuple[jax.Array, jax.Array]:
+            moved = weights.model(weights.vector(start) + weights.each(amounts) * direction)
+            values = jnp.asarray(self.apply(moved, x), float).reshape(len(x), -1)
+            return values, values
+
+        slopes, values = jax.jacfwd(outputs, has_aux=True)(jnp.zeros(len(weights.sizes)))
+        is_value = loss.labels is None and values.shape[1] == 1
+        size = jnp.square(values - y[:, None] if is_value else values).mean()
+        effects = len(weights.sizes) * jnp.square(slopes).mean(axis=(0, 1))
+        return jax.lax.stop_gradient(jnp.where(effects > 0, jnp.sqrt(size / effects), 0))
