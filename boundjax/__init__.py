@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from boundjax import bounds, families, losses, priors
+from boundjax._classes.centred import Centred
 from boundjax._classes.finite import Finite
 from boundjax._classes.intervals import Intervals
 from boundjax._classes.kernel import Kernel
@@ -42,6 +43,7 @@ __all__ = [
     "MLP",
     "SRM",
     "Ascent",
+    "Centred",
     "Certificate",
     "Complexity",
     "Family",

@@ -48,7 +48,7 @@ class Centred:
 
     inner: Any
     scales: tuple[float, ...] = static(default=(0.05, 0.2), kw_only=True)
-    share: float = static(default=0.5, kw_only=True)
+    share: float = static(default=0.6, kw_only=True)
     steps: int = static(default=300, kw_only=True)
     centre: PyTree = dataclasses.field(default=None, kw_only=True, repr=False)
     spreads: jax.Array | None = dataclasses.field(default=None, kw_only=True, repr=False)
@@ -113,7 +113,9 @@ class Centred:
     def particles(self, data: Data, *, loss: Loss, key: jax.Array, request: Request) -> Particles:
         """The centre, and draws from a Gaussian for each scale, trained on the bound."""
         if self.spreads is None:
-            raise ValueError("The prior is not fixed yet. Use the class that `shape(rows)` returns.")
+            raise ValueError(
+                "The prior is not fixed yet. Use the class that `shape(rows)` returns."
+            )
         start = self._own_part()
         weights = Weights(start)
         drawn = particles_around(

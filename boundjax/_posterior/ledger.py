@@ -127,7 +127,7 @@ class Ledger:
 
 
 def best_beta(ledger: Ledger) -> jax.Array:
-    """The β whose posterior has the least bound. G2 and G3 hold for all ρ, so the choice is free."""
+    """The β whose posterior has the least bound. G2 and G3 hold for all ρ: the choice is free."""
     ledger = jax.lax.stop_gradient(ledger)
     betas = jnp.geomspace(0.1 / ledger.rows, 30, _BETAS_TRIED) / (ledger.high - ledger.low)
     betas = jnp.where(jnp.isfinite(betas) & (betas > 0), betas, 1)

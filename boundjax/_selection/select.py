@@ -27,7 +27,7 @@ BUILT_IN_METHODS = (Holdout(), SRM(), Gibbs())
 
 
 class Interrupted(KeyboardInterrupt):
-    """An interrupt of `select`, whose `result` is a valid `Selection` among the finished classes."""
+    """An interrupt of `select`, whose `result` is a valid `Selection` of the finished classes."""
 
     def __init__(self, result: Selection) -> None:
         super().__init__(

@@ -25,6 +25,7 @@ from boundjax.bounds._pac_bayes import (
     tandem_certificate,
     vote_certificate,
 )
+from boundjax.bounds._particles import particle_certificate
 from boundjax.bounds._planning import (
     draws_for_error,
     rows_for_gap,
@@ -86,6 +87,7 @@ __all__ = [
     "pac_bayes_bound",
     "pac_bayes_certificate",
     "particle_bound",
+    "particle_certificate",
     "rademacher_bound",
     "rademacher_certificate",
     "rademacher_deviation",

@@ -19,6 +19,7 @@ from boundjax.bounds._pac_bayes import (
     tandem_certificate,
     vote_certificate,
 )
+from boundjax.bounds._particles import particle_certificate
 from boundjax.bounds._structural import rademacher_certificate
 
 THEOREMS: dict[str, tuple[str, Callable[..., Certificate]]] = {
@@ -31,6 +32,14 @@ THEOREMS: dict[str, tuple[str, Callable[..., Certificate]]] = {
     "G2": ("PAC-Bayes-kl", pac_bayes_certificate),
     "G3": ("PAC-Bayes-kl for weighted particles", partial(pac_bayes_certificate, theorem="G3")),
     "G4": ("PAC-Bayes-kl with a sampled empirical risk", gaussian_certificate),
+    "G6 binomial": (
+        "the binomial tail of one weighted particle",
+        partial(particle_certificate, inequality="binomial"),
+    ),
+    "G6 betting": (
+        "bets against one weighted particle",
+        partial(particle_certificate, inequality="betting"),
+    ),
     "G5 tandem": (
         "a majority vote, by the errors that two voters share",
         lambda loss, low, high, **inputs: tandem_certificate(loss, **inputs),

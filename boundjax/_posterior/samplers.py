@@ -1,0 +1,148 @@
+"""Samplers for a model whose weights are a vector z, with the prior N(0, I) unless told otherwise."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from boundjax._core.protocols import Data
+from boundjax._core.training import minimise_stochastic
+from boundjax._posterior.gaussian import Gaussian, draw_leaf
+from boundjax._posterior.particles import Particles, Request
+from boundjax._posterior.smc import Target
+from boundjax._posterior.tempering import tempered_particles
+from boundjax.bounds._rounding import epsilon, upper_total
+from boundjax.losses import ClassificationLoss, Loss, RegressionLoss, ZeroOne
+
+Outputs = Callable[[jax.Array, jax.Array], jax.Array]
+"""A model's outputs, from its vector and a batch of rows."""
+
+_BATCH = 256
+_LEARNING_RATE = 0.1
+# The slope of the sigmoid that stands in for the 0-1 loss, over the typical size of the scores.
+_SHARPNESS = 6.0
+# Keeps the square of a gradient finite.
+_MOST_PULL = 1e9
+
+
+def gaussian_draws(proposal: Gaussian, count: int, key: jax.Array, sampler: str) -> Particles:
+    """Independent draws from Q, with u = π / (N Q). They are differentiable in Q."""
+    # A scale below the spacing of the floats would only add to the cost.
+    least = jnp.log(16 * epsilon() * abs(jax.lax.stop_gradient(proposal.mean)) + 1e-30)
+    proposal = Gaussian(proposal.mean, jnp.maximum(proposal.log_scale, least))
+    prior = Gaussian(jnp.zeros_like(proposal.mean), 0.0)
+
+    def draw(key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        position = draw_leaf(key, proposal.mean, proposal.log_scale)
+        return position, -upper_total(proposal.log_density_ratio(prior, position), math.log(count))
+
+    return Particles(*jax.vmap(draw)(jax.random.split(key, count)), sampler=sampler)
+
+
+def trained_particles(
+    outputs: Outputs,
+    start: Gaussian,
+    data: Data,
+    *,
+    loss: Loss,
+    request: Request,
+    steps: int,
+    key: jax.Array,
+) -> Particles:
+    """Draws from a diagonal Gaussian that is trained on the bound, in units of `start`'s scales.
+
+    The objective is β n · risk + KL. With no β given, β follows the slope of the bound itself.
+    """
+    training_key, key = jax.random.split(key)
+    rows, (low, high) = len(data[1]), loss.range
+    start, request = jax.lax.stop_gradient((start, request))
+
+    def gaussian(shifts: jax.Array) -> Gaussian:
+        mean = start.mean + jnp.exp(start.log_scale) * shifts[0]
+        return Gaussian(mean, start.log_scale + shifts[1] / 2)
+
+    def objective(shifts: jax.Array, state: Any, batch: Data, key: jax.Array) -> Any:
+        step, recent = state
+        proposal = gaussian(shifts)
+        scale = jnp.exp(proposal.log_scale)
+        kl = ((scale**2 + proposal.mean**2 - 1) / 2 - proposal.log_scale).sum()
+        noise = scale * jax.random.normal(key, scale.shape)
+
+        def risks(position: jax.Array) -> jax.Array:
+            scores = outputs(position, batch[0])
+            # The convex surrogate finds the basin, and then gives way to a closer one.
+            convex = jnp.clip(1 - 3 * step / steps, 0, 1)
+            guide = convex * _surrogate_weight(loss) * loss.surrogate(scores, batch[1])
+            guide += (1 - convex) * _smoothed(loss, scores, batch[1])
+            return jnp.stack([guide.mean(), loss(scores, batch[1]).mean()])
+
+        guide, risk = jax.vmap(risks)(proposal.mean + jnp.stack([noise, -noise])).mean(axis=0)
+        recent += (jnp.nan_to_num(risk, nan=high) - recent) * jnp.maximum(0.05, 1 / (step + 1))
+        beta = request.beta_for(recent, kl, rows, loss)
+        pull = jnp.minimum(rows * beta, _MOST_PULL / (high - low))
+        return pull * guide + kl, (step + 1, recent)
+
+    # With ε = 1 nat, Adam leaves alone the many weights that hardly matter: each would add to KL.
+    schedule = optax.polynomial_schedule(_LEARNING_RATE, 0.0, 2, max(steps, 1))
+    shifts, _ = minimise_stochastic(
+        objective,
+        jnp.zeros((2, *start.mean.shape)),
+        (jnp.zeros(()), jnp.zeros(())),
+        data,
+        optax.chain(optax.zero_nans(), optax.adam(schedule, b2=0.99, eps=1.0)),
+        steps=steps,
+        batch_size=_BATCH,
+        key=training_key,
+    )
+    proposal = gaussian(jax.lax.stop_gradient(shifts))
+    return gaussian_draws(proposal, request.count, key, "trained Gaussian")
+
+
+def smc_particles(
+    outputs: Outputs,
+    draw: Callable[[jax.Array], jax.Array],
+    data: Data,
+    *,
+    loss: Loss,
+    request: Request,
+    key: jax.Array,
+    log_prior: Callable[[jax.Array], jax.Array] = lambda z: -jnp.square(z).sum() / 2,
+) -> Particles:
+    """Tempered SMC from the prior that `draw` samples and `log_prior` scores."""
+    x, y = jax.lax.stop_gradient(data)
+    loss, request = jax.lax.stop_gradient((loss, request))
+
+    def energies(position: jax.Array) -> jax.Array:
+        # The Metropolis test and the weights must see one function, which TF32 would blur.
+        with jax.default_matmul_precision("highest"):
+            scores = outputs(position, x)
+        return jnp.stack([loss.surrogate(scores, y).sum(), loss(scores, y).sum()])
+
+    return tempered_particles(
+        Target(draw, log_prior, energies),
+        lambda summed, kl: request.beta_for(summed / len(y), kl, len(y), loss),
+        surrogate_weight=_surrogate_weight(loss),
+        count=request.count,
+        key=key,
+        mesh=request.mesh,
+    )
+
+
+def _surrogate_weight(loss: Loss) -> float:
+    """Near a calibrated fit, the log loss curves twice as much as the error rate."""
+    return 0.5 if isinstance(loss, ClassificationLoss) else 1.0
+
+
+def _smoothed(loss: Loss, scores: jax.Array, y: jax.Array) -> jax.Array:
+    """Nearly the loss, but with a gradient."""
+    if isinstance(loss, RegressionLoss):
+        return loss.surrogate(scores, jnp.clip(y, *loss.ends))
+    if not isinstance(loss, ZeroOne):
+        return loss(scores, y)
+    if scores.size > len(y):
+        scores = scores - scores.mean(axis=1, keepdims=True)
+    size = jnp.sqrt(jnp.square(scores).sum() / len(y) + 1e-12)
+    return -jnp.expm1(-loss.surrogate(_SHARPNESS * scores / size, y))
