@@ -27,7 +27,7 @@ class Case:
 
 
 def _shapes(cpu, gpu):
-    draws, rows, width = cpu
+    _, rows, width = cpu
     return {"quick": (64, rows // 16 + 1, min(width, 64)), "cpu": cpu, "gpu": gpu}
 
 

@@ -15,15 +15,17 @@ from boundjax._core.resources import Resources
 from boundjax._pytree import PyTree, Scalar
 
 # A step is `rate` times the size of the parameters, so neither the radius nor the scale of the
-# features matters. The rate grows while the objective does, which soon reaches a ball's corner.
-_GROWTH, _DECAY = 1.3, 0.6
+# features matters. The rate falls when the objective does. It grows only while the gradient keeps
+# its direction, which soon reaches a ball's corner and does not saturate a network.
+_GROWTH, _DECAY = 1.5, 0.8
+_STRAIGHT = 0.9  # The least cosine between the gradient and its running mean.
 _MAX_RATE = 16.0  # Projections of points much farther out lose their precision.
 _MOMENTUM = 0.8
 
 
 class _Climb(NamedTuple):
     proposal: PyTree  # The parameters before projection.
-    momentum: optax.OptState
+    momentum: optax.EmaState
     rate: jax.Array
     reach: jax.Array
     last_height: jax.Array
@@ -58,8 +60,11 @@ def _climb(
         params = project(state.proposal)
         (height, value), gradient = jax.value_and_grad(objective, has_aux=True)(params)
         is_best = value > state.best_value
-        direction, momentum = smoothing.update(_unit(gradient), state.momentum)
-        factor = jnp.where(height > state.last_height, _GROWTH, _DECAY)
+        gradient = _unit(gradient)
+        direction, momentum = smoothing.update(gradient, state.momentum)
+        past = state.momentum.ema
+        is_straight = optax.tree.vdot(gradient, past) > _STRAIGHT * optax.tree.norm(past)
+        factor = jnp.where(height > state.last_height, jnp.where(is_straight, _GROWTH, 1), _DECAY)
         rate = jnp.minimum(state.rate * factor, _MAX_RATE)
         reach = jnp.maximum(state.reach, _length(params))
         return _Climb(
@@ -78,7 +83,7 @@ def _climb(
     probe = _length(project(_unit(jax.tree.map(jnp.ones_like, start))))
     reach = jnp.where(reach > 0, reach, jnp.maximum(probe, 1e-8))
     lowest = jnp.full((), -jnp.inf, jax.eval_shape(objective, start)[1].dtype)
-    rate = jnp.asarray(rate / _GROWTH, reach.dtype)
+    rate = jnp.asarray(rate, reach.dtype)
     state = _Climb(start, smoothing.init(start), rate, reach, lowest, lowest, start)
     state = jax.lax.scan(step, state, length=steps + 1)[0]
     return state.best_value, state.best_proposal

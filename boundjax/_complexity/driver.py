@@ -5,6 +5,7 @@ Every loop body is rematerialised, so a backward pass needs about the memory of 
 
 import dataclasses
 import functools
+import inspect
 import math
 import numbers
 from collections.abc import Callable
@@ -58,7 +59,35 @@ def check_request(rows: int, draws: int, resources: Resources) -> None:
 def compiled(*static: str) -> Callable[[Function], Function]:
     """`jit`, with `draws`, `resources` and the named arguments static."""
     names = ("draws", "resources", *static)
-    return lambda function: cast(Function, jax.jit(function, static_argnames=names))
+
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def call(*args: PyTree, **kwargs: PyTree) -> PyTree:
+            bound = inspect.signature(function).bind(*args, **kwargs)
+            bound.apply_defaults()
+            arguments = bound.arguments
+            fixed = {name: arguments.pop(name) for name in names}
+            meshes = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(arguments)]
+            explicit = [m for m in (jax.sharding.get_abstract_mesh(), *meshes) if m.explicit_axes]
+            if not explicit:
+                return function(**arguments, **fixed)
+            # `jax.make_mesh` puts shardings into types, and those forbid slicing rows freely.
+            with jax.sharding.use_abstract_mesh(explicit[0]):
+                return jax.sharding.auto_axes(
+                    lambda arguments: function(**arguments, **fixed), out_sharding=PartitionSpec()
+                )(arguments)
+
+        return cast(Function, jax.jit(call, static_argnames=names))
+
+    return decorate
+
+
+def prefers_wide_steps() -> bool:
+    """Whether loops should take few steps as wide as memory allows, not many that fit a cache.
+
+    An accelerator pays for each kernel that it launches. This only ever sets the size of blocks.
+    """
+    return jax.default_backend() != "cpu"
 
 
 def even_chunk(count: int, most: int) -> int:
@@ -166,6 +195,8 @@ def spread(
         return work(groups, shared, by_row, Rows(count, first, n, row_axis))
 
     def padded(leaf: jax.Array) -> jax.Array:
+        if count * row_devices == n:
+            return leaf
         widths = [(0, 0)] * leaf.ndim
         widths[row_dimension] = (0, count * row_devices - n)
         return jnp.pad(leaf, widths, mode="edge")

@@ -1,5 +1,6 @@
 """Suprema of linear scores over a norm ball: the dual norm of Σ σ_i x_i."""
 
+import functools
 import math
 
 import jax
@@ -12,6 +13,7 @@ from boundjax._complexity.driver import (
     compiled,
     even_chunk,
     map_groups,
+    prefers_wide_steps,
     spread,
     take,
 )
@@ -27,6 +29,7 @@ def check_norm(norm: float) -> None:
         raise ValueError(f"norm must be 1, 2 or math.inf (static under jit), but is {norm!r}.")
 
 
+@functools.partial(jax.jit, static_argnames="norm")
 def dual_norm(vectors: jax.Array, norm: float) -> jax.Array:
     """sup of w·v over ‖w‖ ≤ 1, along the first axis. Its gradient at zero is zero."""
     sizes = vectors * jnp.sign(vectors)
@@ -40,6 +43,7 @@ def dual_norm(vectors: jax.Array, norm: float) -> jax.Array:
     return scale * safe_sqrt(jnp.square(vectors / scale).sum(axis=0))
 
 
+@functools.partial(jax.jit, static_argnames=("n", "features"))
 def scaled_norms(
     norms: jax.Array, error: jax.Array, radius: Scalar, n: int, features: int
 ) -> Complexity:
@@ -60,20 +64,31 @@ def linear_suprema(
     def work(groups: jax.Array, seed: jax.Array, x: jax.Array, rows: Rows) -> tuple:
         entries = resources.memory // 64
         most_rows = min(products.real_block_rows(n), entries // max(features, WORD))
-        size = even_chunk(rows.count, most_rows)
+        depth = even_chunk(rows.count, most_rows)
+        most_draws = min(1024, entries // max(features, depth))
+        # A wide step is a stack of matmuls, so that none sums more rows, and rounds worse.
+        entry_bytes = (8 * depth + 32 * features) * max(most_draws, WORD) + 32 * depth * features
+        most_stacked = resources.memory // entry_bytes if prefers_wide_steps() else 1
+        stacked = even_chunk(rows.count // depth, most_stacked)
+        size = stacked * depth
 
         def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
             def term(start: jax.Array, numbers: jax.Array, counted: jax.Array) -> tuple:
                 block = jnp.where(counted[:, None], as_real(take(x, start, size)), 0)
-                sums = products.real_product(block.T, sign_words(seed, numbers, groups))
+                words = sign_words(seed, numbers, groups)
+                if stacked == 1:
+                    sums = products.real_product(block.T, words)
+                else:
+                    stacks = (part.reshape(stacked, depth, -1) for part in (block, words))
+                    sums = jax.vmap(lambda b, w: products.real_product(b.T, w))(*stacks).sum(axis=0)
                 return sums, jnp.abs(jax.lax.stop_gradient(block)).sum(axis=0)
 
             sums, masses = rows.sum(term, size)
             mass = jnp.where(jnp.isfinite(masses).all(), dual_norm(masses, norm), jnp.inf)
-            error = mass * products.real_error(size, rows.additions(size))
+            error = mass * products.real_error(depth, stacked + rows.additions(size))
             return dual_norm(sums, norm), jnp.full(sums.shape[1], error)
 
-        return map_groups(of_groups, groups, min(1024, entries // max(features, size)))
+        return map_groups(of_groups, groups, most_draws)
 
     norms, error = spread(work, seed_of(key), x, draws=draws, resources=resources)
     return scaled_norms(norms, error, radius, n, features)

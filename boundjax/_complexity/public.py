@@ -11,7 +11,11 @@ from boundjax._complexity.driver import check_request
 from boundjax._complexity.finite import matrix_suprema
 from boundjax._complexity.linear import check_norm, linear_suprema
 from boundjax._complexity.result import Complexity
-from boundjax._complexity.streaming import streamed_linear_suprema, streamed_matrix_suprema
+from boundjax._complexity.streaming import (
+    safe_dtype,
+    streamed_linear_suprema,
+    streamed_matrix_suprema,
+)
 from boundjax._core.keys import library_key
 from boundjax._core.resources import DEFAULT_MEMORY, Resources
 from boundjax._pytree import Scalar, is_traced
@@ -52,9 +56,11 @@ def rademacher_finite(
     resources = Resources(memory, mesh)
     check_request(values.shape[1], draws, resources)
     key = library_key(key, "signs")
-    streams = _streams(values, key, memory)
-    estimate: Any = streamed_matrix_suprema if streams else matrix_suprema
-    result = estimate(values, draws=draws, key=key, resources=resources)
+    options: dict[str, Any] = {"draws": draws, "key": key, "resources": resources}
+    if isinstance(values, np.ndarray) and _streams(values, key, memory):
+        result = streamed_matrix_suprema(values, **options)
+    else:
+        result = matrix_suprema(_whole(values), **options)
     return _checked(result, values, "values")
 
 
@@ -95,8 +101,11 @@ def rademacher_linear(
     check_norm(norm)
     radius = _as_radius(radius)
     key = library_key(key, "signs")
-    estimate: Any = streamed_linear_suprema if _streams(x, key, memory) else linear_suprema
-    result = estimate(x, radius, float(norm), draws=draws, key=key, resources=resources)
+    options: dict[str, Any] = {"draws": draws, "key": key, "resources": resources}
+    if isinstance(x, np.ndarray) and _streams(x, key, memory):
+        result = streamed_linear_suprema(x, radius, float(norm), **options)
+    else:
+        result = linear_suprema(_whole(x), radius, float(norm), **options)
     return _checked(result, x, "x")
 
 
@@ -126,9 +135,13 @@ def _as_radius(radius: Any) -> Scalar:
     return float(radius)
 
 
-def _streams(array: Matrix, key: jax.Array, memory: int) -> bool:
+def _streams(array: np.ndarray, key: jax.Array, memory: int) -> bool:
     # Under a trace, even the key is a tracer, and the tiles would only pile up as constants.
-    return isinstance(array, np.ndarray) and array.nbytes > memory and not is_traced(key)
+    return array.nbytes > memory and not is_traced(key)
+
+
+def _whole(array: Matrix) -> Any:
+    return array.astype(safe_dtype(array), copy=False) if isinstance(array, np.ndarray) else array
 
 
 def _checked(result: Complexity, array: Matrix, name: str) -> Complexity:

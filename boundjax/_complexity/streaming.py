@@ -69,6 +69,11 @@ def _tile_sums(
     return sums, errors[0]
 
 
+def safe_dtype(array: np.ndarray) -> np.dtype:
+    """The type to hand to JAX, which would silently wrap 64-bit integers into 32."""
+    return np.dtype(float) if array.itemsize == 8 else array.dtype
+
+
 def _column_sums(
     array: np.ndarray, row_dimension: int, draws: int, key: jax.Array, resources: Resources
 ) -> Iterator[Iterator[tuple[jax.Array, jax.Array]]]:
@@ -85,7 +90,7 @@ def _column_sums(
             where = [slice(first_row, first_row + size), slice(first_column, first_column + width)]
             part = array[tuple(where[:: 1 - 2 * row_dimension])]
             # Zeros add nothing, and keep every tile in the one shape that was compiled.
-            tile = np.zeros((size, width)[:: 1 - 2 * row_dimension], array.dtype)
+            tile = np.zeros((size, width)[:: 1 - 2 * row_dimension], safe_dtype(array))
             tile[: part.shape[0], : part.shape[1]] = part
             jax.block_until_ready(total)  # Reading runs one tile ahead of the device, no more.
             sums = _tile_sums(

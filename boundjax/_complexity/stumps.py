@@ -5,6 +5,7 @@ summaries are then walked one after another.
 """
 
 import functools
+import math
 from typing import cast
 
 import jax
@@ -17,6 +18,7 @@ from boundjax._complexity.driver import (
     even_chunk,
     fold_blocks,
     map_groups,
+    prefers_wide_steps,
     spread,
     take,
 )
@@ -26,6 +28,7 @@ from boundjax._core.resources import Resources
 
 _RUN = 32
 _BARRED = 64  # Lifts a place between tied rows clear of every cut of its run, within int8.
+_NO_CUT = 2**30
 
 
 def sorted_cuts(features: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -86,7 +89,7 @@ def _summarise(octets: jax.Array, barred: jax.Array) -> tuple[jax.Array, ...]:
 
 
 def _extremes(table: jax.Array, order: jax.Array, cuts: jax.Array) -> tuple[jax.Array, ...]:
-    """Walk each feature's rows, given as [steps, run, features]; results are [features, draws]."""
+    """Walk stretches of rows, given as [steps, run, stretches]; results are [stretches, draws]."""
 
     def octets(words: jax.Array) -> jax.Array:
         return jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(*words.shape[:-1], 1, -1)
@@ -103,7 +106,7 @@ def _extremes(table: jax.Array, order: jax.Array, cuts: jax.Array) -> tuple[jax.
         return (position + total, highest, lowest), None
 
     zeros = jnp.zeros((order.shape[-1], 8, 4 * table.shape[1]), jnp.int32)
-    state = jax.lax.scan(advance, (zeros, zeros, zeros), (order, cuts))[0]
+    state = jax.lax.scan(advance, (zeros, zeros - _NO_CUT, zeros + _NO_CUT), (order, cuts))[0]
     return tuple(part.swapaxes(1, 2).reshape(len(part), -1) for part in state)
 
 
@@ -115,26 +118,34 @@ def stump_suprema(
     n, features = x.shape
     check_request(n, draws, resources)
     width = even_chunk(features, min(64, resources.memory // (64 * n)))
-    padding = -n % _RUN
+    # Each feature's rows are cut into stretches that are walked side by side, and then joined.
+    lanes = resources.memory // 128 if prefers_wide_steps() else min(2**14, resources.memory // 128)
+    most_draws = max(WORD, min(draws, 1024, resources.memory // n, lanes // width))
+    stretches = even_chunk(math.ceil(n / _RUN), lanes // (width * most_draws))
+    padding = -n % (stretches * _RUN)
+
+    def in_stretches(part: jax.Array) -> jax.Array:
+        # Padding repeats row 0 after the last cut, where only the final position sees it.
+        part = jnp.pad(part, ((0, 0), (0, padding)))
+        return part.reshape(width * stretches, -1, _RUN).transpose(1, 2, 0)
 
     def work(groups: jax.Array, shared: tuple) -> jax.Array:
         seed, x, positive = shared
 
         def visit(best: jax.Array, first: jax.Array, _: jax.Array) -> jax.Array:
-            # Padding repeats row 0 after the last cut, where only the final position sees it.
-            order, cuts = (
-                jnp.pad(part, ((0, 0), (0, padding))).T.reshape(-1, _RUN, width)
-                for part in sorted_cuts(take(x, first, width, axis=1).T)
-            )
+            order, cuts = map(in_stretches, sorted_cuts(take(x, first, width, axis=1).T))
 
             def of_groups(groups: jax.Array) -> jax.Array:
                 table = gain_words(seed, jnp.arange(n), positive, groups)
-                end, highest, lowest = _extremes(table, order, cuts)
-                total = end - padding * unpack(table[0], jnp.int32)
+                walks = _extremes(table, order, cuts)
+                moved, high, low = (part.reshape(width, stretches, -1) for part in walks)
+                start = moved.cumsum(axis=1, dtype=jnp.int32) - moved
+                highest = (start + high).max(axis=1, initial=0)
+                lowest = (start + low).min(axis=1, initial=0)
+                total = start[0, -1] + moved[0, -1] - padding * unpack(table[0], jnp.int32)
                 return jnp.maximum(2 * highest - total, total - 2 * lowest).max(axis=0)
 
-            most_draws = min(1024, resources.memory // max(n, 128 * width))
-            return jnp.maximum(best, map_groups(of_groups, groups, most_draws))
+            return jnp.maximum(best, map_groups(of_groups, groups, most_draws + -most_draws % WORD))
 
         return fold_blocks(visit, jnp.zeros(WORD * len(groups), jnp.int32), features, width)
 

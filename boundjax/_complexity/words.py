@@ -83,13 +83,20 @@ def sign_words(seed: jax.Array, rows: jax.Array, groups: jax.Array) -> jax.Array
 
 def unpack(words: jax.Array, dtype: DTypeLike) -> jax.Array:
     """Turn words [..., groups] into ±1 [..., 32 groups]."""
-    return _signs_of_bits(words, dtype=dtype).reshape(*words.shape[:-1], -1)
+    # A GPU is left free to unpack inside the matmul that reads the signs.
+    signs = jax.lax.platform_dependent(
+        cpu=lambda: _fenced_signs_of_bits(words, dtype=dtype),
+        default=lambda: _signs_of_bits(words, dtype=dtype),
+    )
+    return signs.reshape(*words.shape[:-1], -1)
 
 
-@fenced
 def _signs_of_bits(words: jax.Array, *, dtype: DTypeLike) -> jax.Array:
     is_set = words[..., None] & (np.uint32(1) << np.arange(WORD, dtype=np.uint32)) != 0
     return jnp.where(is_set, jnp.ones((), dtype), -1)
+
+
+_fenced_signs_of_bits = fenced(_signs_of_bits)
 
 
 def group_count(draws: int) -> int:

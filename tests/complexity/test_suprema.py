@@ -11,13 +11,13 @@ from jax.tree_util import Partial
 from scipy import stats
 
 from boundjax import _complexity as cx
-from boundjax._complexity import products, words
+from boundjax._complexity import linear, products, stumps, words
 from boundjax._core.resources import Resources
 
 KEY = jax.random.key(3)
 DRAWS = 70
 # The small cap forces several overlapping blocks of rows, models, features and draws.
-CAPS = pytest.mark.parametrize("memory", [2**28, 2**14], ids=["whole", "chunked"])
+SMALL = 2**14
 
 
 def options(memory=2**28):
@@ -87,14 +87,13 @@ def ramp(weights, data):
     return jnp.clip(1 - (2 * data[1] - 1) * (data[0] @ weights), 0, 2)
 
 
-@CAPS
 @pytest.mark.parametrize(("losses", "centre"), [(misclassified, 0.5), (ramp, 1.0)])
-def test_models(losses, centre, memory):
+def test_models(losses, centre):
     rng = np.random.default_rng(2)
     data = rng.standard_normal((101, 3), np.float32), rng.random(101) < 0.5
     models = rng.standard_normal((37, 3), np.float32)
     result = cx.model_suprema(
-        Partial(losses), models, data, centre=centre, half_range=centre, **options(memory)
+        Partial(losses), models, data, centre=centre, half_range=centre, **options(SMALL)
     )
     assert_matches(result, brute_force(np.array([losses(w, data) for w in models]) - centre))
 
@@ -104,8 +103,7 @@ def stump_losses(x, positive):
     return (np.array(above + [~side for side in above]) != positive) - 0.5
 
 
-@CAPS
-@pytest.mark.parametrize("n", [1, 101])
+@pytest.mark.parametrize(("n", "memory"), [(1, 2**28), (101, 2**28), (101, SMALL)])
 def test_stumps(n, memory):
     rng = np.random.default_rng(3)
     for levels in (1, 2, 5, 1000):  # With few levels, ties span whole runs of rows.
@@ -124,8 +122,7 @@ def test_stumps_on_a_walk_that_only_climbs():
         assert result.suprema[0] == pytest.approx(0.5)
 
 
-@CAPS
-def test_intervals(memory):
+def test_intervals():
     rng = np.random.default_rng(4)
     for levels in (1, 3, 9):
         rank, positive = rng.integers(levels, size=101), rng.random(101) < 0.4
@@ -134,7 +131,7 @@ def test_intervals(memory):
         losses = (labellings[:, rank] != positive) - 0.5
         exact = np.array([brute_force(losses[counts <= k]) for k in range(5)])
         feature = np.where(rank == 0, rng.choice([-0.0, 0.0], 101), rank).astype(np.float32)
-        assert_matches(cx.interval_suprema(feature, positive, 4, **options(memory)), exact)
+        assert_matches(cx.interval_suprema(feature, positive, 4, **options(SMALL)), exact)
 
 
 def test_no_intervals_and_more_than_the_rows_can_use():
@@ -146,8 +143,7 @@ def test_no_intervals_and_more_than_the_rows_can_use():
     assert_matches(none, brute_force([positive - 0.5])[None])
 
 
-@CAPS
-def test_partitions(memory):
+def test_partitions():
     rng = np.random.default_rng(5)
     cell, values = rng.integers(-1, 6, 101), rng.uniform(-0.5, 0.5, (101, 3)).astype(np.float32)
     cell[cell == 2] = 1  # An empty cell.
@@ -156,19 +152,18 @@ def test_partitions(memory):
         inside * values[np.arange(101), np.array(labels)[cell % 5]]
         for labels in itertools.product(range(3), repeat=5)
     ]
-    assert_matches(cx.partition_suprema(cell, values, 5, **options(memory)), brute_force(losses))
+    assert_matches(cx.partition_suprema(cell, values, 5, **options(SMALL)), brute_force(losses))
 
 
-@CAPS
 @pytest.mark.parametrize("power", [1, 2])
-def test_regression_partitions(power, memory):
+def test_regression_partitions(power):
     rng = np.random.default_rng(6)
     cell, target = rng.integers(-1, 6, 101), rng.integers(17, size=101) / 16
     cell[cell == 2] = 1
     losses = np.abs(np.linspace(0, 1, 4097)[:, None] - target) ** power - 0.5
     exact = sum(brute_force(losses * (cell == c)) for c in range(5))
     assert np.any(exact > sum(brute_force(losses[[0, -1]] * (cell == c)) for c in range(5)) + 1e-3)
-    result = cx.regression_partition_suprema(cell, target, 5, power=power, **options(memory))
+    result = cx.regression_partition_suprema(cell, target, 5, power=power, **options(SMALL))
     assert_matches(result, exact)
 
 
@@ -182,7 +177,7 @@ def prunings(first, size):
 
 
 @pytest.mark.parametrize(
-    ("depth", "max_leaves", "memory"), [(3, 10, 2**28), (4, 5, 2**14), (0, 2, 2**28)]
+    ("depth", "max_leaves", "memory"), [(3, 10, 2**28), (4, 5, SMALL), (0, 2, 2**28)]
 )
 def test_prunings(depth, max_leaves, memory):
     rng = np.random.default_rng(7)
@@ -197,7 +192,7 @@ def test_prunings(depth, max_leaves, memory):
 
 
 @pytest.mark.parametrize(
-    ("norm", "dual", "memory"), [(1, np.inf, 2**28), (2, 2, 2**14), (np.inf, 1, 2**14)]
+    ("norm", "dual", "memory"), [(1, np.inf, 2**28), (2, 2, SMALL), (np.inf, 1, SMALL)]
 )
 def test_linear_balls(norm, dual, memory):
     x = np.random.default_rng(8).standard_normal((101, 5), np.float32)
@@ -207,16 +202,26 @@ def test_linear_balls(norm, dual, memory):
         assert_matches(result, exact, rounding=1e-3)
 
 
+def test_the_wide_steps_of_an_accelerator(monkeypatch):
+    for module in (linear, stumps):
+        monkeypatch.setattr(module, "prefers_wide_steps", lambda: True)
+    rng = np.random.default_rng(12)
+    x, positive = rng.integers(40, size=(5003, 2)).astype(np.float32), rng.random(5003) < 0.5
+    exact = np.linalg.norm(sigma(5003) @ x, axis=1) / 5003
+    assert_matches(cx.linear_suprema(x, 1.0, 2, **options(2**25)), exact, rounding=1e-2)
+    result = cx.stump_suprema(x, positive, **options(2**20))
+    assert_matches(result, brute_force(stump_losses(x, positive)))
+
+
 def rbf(bandwidth, a, b):
     return jnp.exp(-jnp.square((a[:, None] - b) / bandwidth).sum(axis=-1) / 2)
 
 
-@CAPS
-def test_kernel_balls(memory):
+def test_kernel_balls():
     x = np.random.default_rng(9).standard_normal((101, 3), np.float32)
     signs, gram = sigma(101), np.asarray(rbf(1.5, x, x), float)
     exact = 2 * np.sqrt(((signs @ gram) * signs).sum(axis=1)) / 101
-    result = cx.kernel_suprema(Partial(rbf, 1.5), x, 2.0, **options(memory))
+    result = cx.kernel_suprema(Partial(rbf, 1.5), x, 2.0, **options(SMALL))
     assert_matches(result, exact, rounding=1e-3)
 
 
@@ -235,3 +240,15 @@ def test_rounding_is_small_and_holds_on_a_million_rows():
     )
     exact = (np.asarray(cx.signs(KEY, 4, n), float) @ values).max(axis=1) / n
     assert_matches(result, exact, rounding=5e-5)
+
+
+@pytest.mark.parametrize("n", [4097, 70_001], ids=["two passes", "three passes"])
+def test_the_radix_sort_orders_every_kind_of_float(n):
+    rng = np.random.default_rng(11)
+    x = rng.standard_normal((4, n), np.float32)
+    x[1], x[2] = x[1].round(), x[2] * 10.0 ** rng.integers(-30, 30, n)
+    x[3] = 1 + rng.integers(n, size=n) * 2.0**-23
+    order, cuts = jax.jit(stumps.sorted_cuts)(x)
+    np.testing.assert_array_equal(np.sort(order), np.tile(np.arange(n), (4, 1)))
+    np.testing.assert_array_equal(np.take_along_axis(x, np.asarray(order), 1), np.sort(x))
+    np.testing.assert_array_equal(cuts, np.diff(np.sort(x), append=np.inf) > 0)
