@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from boundjax._core.rows import map_in_chunks
 from boundjax._posterior.particles import log_total, normalised
@@ -131,7 +132,13 @@ def best_beta(ledger: Ledger) -> jax.Array:
     ledger = jax.lax.stop_gradient(ledger)
     betas = jnp.geomspace(0.1 / ledger.rows, 30, _BETAS_TRIED) / (ledger.high - ledger.low)
     betas = jnp.where(jnp.isfinite(betas) & (betas > 0), betas, 1)
-    risks, kls = jax.lax.map(lambda beta: ledger.moments(ledger.weights(beta)), betas)
+
+    def moments(beta: jax.Array) -> jax.Array:
+        rho = ledger.weights(beta)
+        values = jnp.stack([ledger.risks, jnp.log(rho) + ledger.costs])
+        return jnp.where(rho > 0, rho * values, 0).sum(axis=(1, 2))
+
+    risks, kls = jax.lax.map(moments, betas).T
     unit = to_unit(risks, jnp.asarray(ledger.low, float), jnp.asarray(ledger.high, float))
     return betas[jnp.argmin(pac_bayes_limit(unit, kls, ledger.rows, ledger.delta))]
 
@@ -149,22 +156,16 @@ def certify_particles(ledger: Ledger, columns: jax.Array) -> Certificate:
     return jax.vmap(functools.partial(_certify_particle, ledger))(classes, columns)
 
 
-def best_particles(ledger: Ledger) -> jax.Array:
-    """The column of each class's best-certified particle."""
-    ledger = jax.lax.stop_gradient(ledger)
-
-    def rank(position: tuple[jax.Array, ...]) -> jax.Array:
-        certificate = _certify_particle(ledger, *position)
-        # Vacuous bounds are put in the order of their empirical risks.
-        excess = jnp.where(
-            certificate.bound < certificate.high, 0, certificate.empirical - ledger.low
-        )
-        return jnp.where(
-            ledger.log_weights[position] > -jnp.inf, certificate.bound + excess, jnp.inf
-        )
-
-    positions = tuple(axis.ravel() for axis in jnp.indices(ledger.risks.shape))
-    return jnp.argmin(map_in_chunks(rank, positions, 4096).reshape(ledger.risks.shape), axis=1)
+def certify_best(ledger: Ledger) -> tuple[Certificate, jax.Array]:
+    """For each class, the least of its particles' certificates, and that particle's column."""
+    classes, width = ledger.risks.shape
+    positions = tuple(axis.ravel() for axis in jnp.indices((classes, width)))
+    every = map_in_chunks(lambda position: _certify_particle(ledger, *position), positions, 4096)
+    # Vacuous bounds are put in the order of their empirical risks.
+    ranks = every.bound + jnp.where(every.bound < every.high, 0, every.empirical - every.low)
+    ranks = jnp.where(ledger.log_weights > -jnp.inf, ranks.reshape(classes, width), jnp.inf)
+    columns = jnp.argmin(ranks, axis=1)
+    return jax.tree.map(lambda leaf: leaf[np.arange(classes) * width + columns], every), columns
 
 
 def _certify_particle(ledger: Ledger, row: jax.Array, column: jax.Array) -> Certificate:

@@ -1,4 +1,4 @@
-"""Samplers for a model whose weights are a vector z, with the prior N(0, I) unless told otherwise."""
+"""Samplers for a model whose weights are a vector z, by default with the prior N(0, I)."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,6 @@ from boundjax._core.protocols import Data
 from boundjax._core.training import minimise_stochastic
 from boundjax._posterior.gaussian import Gaussian, draw_leaf
 from boundjax._posterior.particles import Particles, Request
-from boundjax._posterior.smc import Target
 from boundjax._posterior.tempering import tempered_particles
 from boundjax.bounds._rounding import epsilon, upper_total
 from boundjax.losses import ClassificationLoss, Loss, RegressionLoss, ZeroOne
@@ -115,16 +114,20 @@ def smc_particles(
     x, y = jax.lax.stop_gradient(data)
     loss, request = jax.lax.stop_gradient((loss, request))
 
-    def energies(position: jax.Array) -> jax.Array:
+    def energy(position: jax.Array, softness: jax.Array) -> jax.Array:
         # The Metropolis test and the weights must see one function, which TF32 would blur.
         with jax.default_matmul_precision("highest"):
             scores = outputs(position, x)
-        return jnp.stack([loss.surrogate(scores, y).sum(), loss(scores, y).sum()])
+        # Heating the convex surrogate first keeps the particles out of broad, poor basins.
+        convex = _surrogate_weight(loss) * loss.surrogate(scores, y)
+        close = _soft_errors(scores, y, softness) if isinstance(loss, ZeroOne) else loss(scores, y)
+        return (softness**2 * convex + (1 - softness**2) * close).sum()
 
     return tempered_particles(
-        Target(draw, log_prior, energies),
+        draw,
+        log_prior,
+        energy,
         lambda summed, kl: request.beta_for(summed / len(y), kl, len(y), loss),
-        surrogate_weight=_surrogate_weight(loss),
         count=request.count,
         key=key,
         mesh=request.mesh,
@@ -140,9 +143,18 @@ def _smoothed(loss: Loss, scores: jax.Array, y: jax.Array) -> jax.Array:
     """Nearly the loss, but with a gradient."""
     if isinstance(loss, RegressionLoss):
         return loss.surrogate(scores, jnp.clip(y, *loss.ends))
-    if not isinstance(loss, ZeroOne):
-        return loss(scores, y)
-    if scores.size > len(y):
-        scores = scores - scores.mean(axis=1, keepdims=True)
-    size = jnp.sqrt(jnp.square(scores).sum() / len(y) + 1e-12)
-    return -jnp.expm1(-loss.surrogate(_SHARPNESS * scores / size, y))
+    return _soft_errors(scores, y, 1.0) if isinstance(loss, ZeroOne) else loss(scores, y)
+
+
+def _soft_errors(scores: jax.Array, y: jax.Array, softness: Any) -> jax.Array:
+    """The softmax's chance of a wrong label, which at softness 0 is all but the 0-1 loss.
+
+    Like that loss it ignores the scale of the scores, so it does not fight the prior over it.
+    """
+    is_binary = scores.size == len(y)
+    scores = scores.ravel() if is_binary else scores - scores.mean(axis=1, keepdims=True)
+    size = jnp.sqrt(jnp.square(scores).sum() / len(y) + 1e-30)
+    sharpened = scores * (_SHARPNESS / size / jnp.maximum(softness, 1e-6))
+    if is_binary:
+        return (1 + jnp.tanh(jnp.where(y > 0, -0.5, 0.5) * sharpened)) / 2
+    return 1 - (jax.nn.softmax(sharpened) * jax.nn.one_hot(y, scores.shape[1])).sum(axis=1)

@@ -1,8 +1,8 @@
 """Sequential Monte Carlo along a plan that is fixed before its first particle is drawn (G3).
 
-The target at temperatures t is π(dz) exp(−t · energies(z)). The run carries ln u = ln(Ẑ W e^V)
-itself, which a change of temperature leaves as it is. So only differences of energies are ever
-added up, and nothing large cancels.
+The target of a stage is π(dz) exp(−V(z)), for that stage's potential V. The run carries
+u = Ẑ W e^V itself, which a change of V leaves as it is: a move multiplies it by exp(ΔV), and
+resampling shares the total evenly. So only differences of potentials are ever added up.
 """
 
 from collections.abc import Callable
@@ -22,48 +22,39 @@ _LEAST_WEIGHT = 1e-6
 
 
 class Target(NamedTuple):
-    """A prior over vectors, and the energies that tempering brings in.
+    """A prior over vectors, and a path of potentials.
 
     Attributes:
         draw: An exact draw from the prior, given a key.
         log_prior: Its log density, up to a constant.
-        energies: A vector of them. Where one is not finite, the likelihood is 0.
+        potential: V of a vector, at a point of the path. Where it is not finite, the likelihood
+            is 0.
     """
 
     draw: Callable[[jax.Array], jax.Array]
     log_prior: Callable[[jax.Array], jax.Array]
-    energies: Callable[[jax.Array], jax.Array]
+    potential: Callable[[jax.Array, jax.Array], jax.Array]
 
 
 class Stage(NamedTuple):
     """One step of a plan; or, stacked, all of them."""
 
-    temperatures: jax.Array
+    point: jax.Array
     step_size: jax.Array
     inverse_mass: jax.Array
 
 
 class Cloud(NamedTuple):
-    """The particles between two stages, with ln u for each."""
+    """The particles after a stage: ln u for each, and its potential in that stage."""
 
     positions: jax.Array
-    energies: jax.Array
     log_weights: jax.Array
-
-    def excess(self, temperatures: jax.Array) -> jax.Array:
-        """Each particle's potential, less that of `origin`."""
-        return (temperatures * (self.energies - self.origin)).sum(axis=1)
+    potentials: jax.Array
 
     @property
-    def origin(self) -> jax.Array:
-        """The least of each energy among the living."""
-        living = self.log_weights[:, None] > -jnp.inf
-        return jnp.nan_to_num(jnp.where(living, self.energies, jnp.inf).min(axis=0), posinf=0)
-
-    def log_evidence(self, temperatures: jax.Array) -> jax.Array:
-        """ln Ẑ."""
-        total = log_total(self.log_weights - self.excess(temperatures))
-        return total - (temperatures * self.origin).sum()
+    def tilted(self) -> jax.Array:
+        """ln(Ẑ W)."""
+        return self.log_weights - self.potentials
 
 
 class Progress(NamedTuple):
@@ -74,12 +65,11 @@ class Progress(NamedTuple):
     squared_gradient: jax.Array
 
 
-def start(target: Target, count: int, key: jax.Array, mesh: Mesh | None) -> Cloud:
+def start(target: Target, count: int, key: jax.Array) -> Cloud:
     positions = jax.vmap(target.draw)(jax.random.split(key, count))
-    energies = map_particles(target.energies, positions, mesh)
-    living = jnp.isfinite(energies).all(axis=1)
-    log_weights = jnp.where(living, -jnp.log(count) * (1 + 4 * epsilon()), -jnp.inf)
-    return Cloud(positions, jnp.where(living[:, None], energies, 0), log_weights)
+    return Cloud(
+        positions, jnp.full(count, -jnp.log(count) * (1 + 4 * epsilon())), jnp.zeros(count)
+    )
 
 
 def advance(
@@ -93,20 +83,15 @@ def advance(
     """Resample if the weights at this stage are uneven, and make one Hamiltonian move."""
     from blackjax.mcmc import hmc  # slow to import, and most users never get here
 
-    resampling_key, move_key = jax.random.split(key)
-    count, temperatures, origin = len(cloud.positions), stage.temperatures, cloud.origin
-    cloud, variance = _resampled(cloud, temperatures, resampling_key, resample_below)
+    def potential(position: jax.Array) -> jax.Array:
+        return target.potential(position, stage.point)
 
     def log_density(position: jax.Array) -> jax.Array:
-        energies = target.energies(position)
-        value = target.log_prior(position) - (temperatures * (energies - origin)).sum()
-        return jnp.where(jnp.isfinite(energies).all(), value, -jnp.inf)
+        value = target.log_prior(position) - potential(position)
+        return jnp.where(jnp.isfinite(value), value, -jnp.inf)
 
-    def move(particle: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
-        position, key = particle
-        size_key, key = jax.random.split(key)
-        # One fixed length of trajectory could be a whole period, and go nowhere.
-        step_size = stage.step_size * jax.random.uniform(size_key, minval=0.5)
+    def move(particle: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        position, step_size, key = particle
         state, info = hmc.build_kernel()(
             key,
             hmc.init(position, log_density),
@@ -116,21 +101,31 @@ def advance(
             LEAPFROG_STEPS,
         )
         moved = jnp.asarray(state.position)
-        return moved, target.energies(moved), info.acceptance_rate, state.logdensity_grad
+        log_prior = target.log_prior(moved)
+        return moved, log_prior, state.logdensity, info.acceptance_rate, state.logdensity_grad
 
-    positions, energies, accepted, gradients = map_particles(
-        move, (cloud.positions, jax.random.split(move_key, count)), mesh
+    count = len(cloud.positions)
+    keys = jax.random.split(key, count + 2)
+    cloud = _living(
+        cloud.positions, cloud.log_weights, map_particles(potential, cloud.positions, mesh)
     )
-    living = (cloud.log_weights > -jnp.inf) & jnp.isfinite(energies).all(axis=1)
-    energies = jnp.where(living[:, None], energies, 0)
-    rise = (temperatures * (energies - cloud.energies)).sum(axis=1)
+    cloud, variance = _resampled(cloud, keys[-1], resample_below)
+    # One fixed length of trajectory could be a whole period, and go nowhere.
+    step_sizes = stage.step_size * jax.random.uniform(keys[-2], (count,), minval=0.5)
+    positions, log_priors, log_densities, accepted, gradients = map_particles(
+        move, (cloud.positions, step_sizes, keys[:count]), mesh
+    )
+    potentials = log_priors - log_densities
     # What rounding may have added in this stage: to the weights, and to the Metropolis test.
-    size = 4 + abs(cloud.log_weights) + abs(rise) + (temperatures * abs(energies)).sum(axis=1)
-    log_weights = jnp.where(living, cloud.log_weights + rise - 4 * epsilon() * size, -jnp.inf)
-    squares = jnp.where(living[:, None], jnp.square(gradients), 0).sum(axis=0)
-    alive = living.sum().clip(1)
-    progress = Progress(jnp.where(living, accepted, 0).sum() / alive, variance, squares / alive)
-    return Cloud(positions, energies, log_weights), progress
+    size = 4 + abs(cloud.log_weights) + abs(log_priors) + abs(potentials) + abs(cloud.potentials)
+    rise = potentials - cloud.potentials - 2 * epsilon() * size
+    cloud = _living(positions, cloud.log_weights + rise, potentials)
+
+    def mean(values: jax.Array) -> jax.Array:
+        living = cloud.log_weights > -jnp.inf
+        return jnp.where(living, values.T, 0).sum(axis=-1) / living.sum().clip(1)
+
+    return cloud, Progress(mean(accepted), variance, mean(jnp.square(gradients)))
 
 
 def run(
@@ -156,24 +151,31 @@ def run(
         cloud, progress = advance(target, carry[0], stage, stage_key, mesh, resample_below)
         return cloud, carry[1] + jnp.stack([progress.acceptance, progress.variance])
 
-    carry = (start(target, count, start_key, mesh), jnp.zeros(2))
+    carry = (start(target, count, start_key), jnp.zeros(2))
     cloud, (accepted, variance) = jax.lax.fori_loop(0, length, step, carry)
     return cloud, accepted / jnp.maximum(length, 1), variance
 
 
-def _resampled(
-    cloud: Cloud, temperatures: jax.Array, key: jax.Array, below: float
-) -> tuple[Cloud, jax.Array]:
+def _living(positions: jax.Array, log_weights: jax.Array, potentials: jax.Array) -> Cloud:
+    """The cloud, in which a particle of likelihood 0 has the weight 0."""
+    living = jnp.isfinite(log_weights) & jnp.isfinite(potentials)
+    return Cloud(
+        positions, jnp.where(living, log_weights, -jnp.inf), jnp.where(living, potentials, 0)
+    )
+
+
+def _resampled(cloud: Cloud, key: jax.Array, below: float) -> tuple[Cloud, jax.Array]:
     from blackjax.smc import resampling
 
-    count, excess = len(cloud.positions), cloud.excess(temperatures)
-    tilted = cloud.log_weights - excess
+    count, living = len(cloud.positions), cloud.log_weights > -jnp.inf
+    excess = cloud.potentials - jnp.where(living, cloud.potentials, jnp.inf).min()
+    tilted = jnp.where(living, cloud.log_weights - excess, -jnp.inf)
     weights, size = normalised(tilted), effective_size(tilted)
     parents = resampling.systematic(key, weights, count)
     log_weights = log_total(tilted) - jnp.log(count) + excess[parents]
-    log_weights -= 4 * epsilon() * (abs(log_weights) + 2 * abs(excess[parents]))
+    log_weights -= 4 * epsilon() * (abs(log_weights) + 2 * excess[parents])
     log_weights = jnp.where(weights[parents] > _LEAST_WEIGHT / count, log_weights, -jnp.inf)
-    copies = Cloud(cloud.positions[parents], cloud.energies[parents], log_weights)
+    copies = Cloud(cloud.positions[parents], log_weights, cloud.potentials[parents])
     uneven = (size > 0) & (size < below * count)
     variance = jnp.where(uneven, 1 / size - 1 / count, 0)
     return jax.tree.map(lambda new, old: jnp.where(uneven, new, old), copies, cloud), variance

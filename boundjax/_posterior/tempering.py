@@ -1,7 +1,7 @@
 """A pilot run that plans the temperatures and moves, and the certifying run that follows the plan.
 
-The path has two legs. The first heats a smooth surrogate of the loss, whose gradient guides the
-moves. The second trades it for the certified loss, so that the evidence is that of the latter.
+A point of the path is (heat, softness). The first leg heats a surrogate, whose gradient guides the
+moves. The second hardens it into the certified loss, whose evidence is wanted.
 """
 
 from collections.abc import Callable
@@ -12,18 +12,23 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from boundjax._posterior import smc
-from boundjax._posterior.particles import BLOCK, Particles, normalised
+from boundjax._posterior.particles import BLOCK, Particles, log_total, map_particles, normalised
 from boundjax._posterior.smc import Cloud, Stage, Target
 
-HEATING_STAGES = 400
-TRADING_STAGES = 80
+HEATING_STAGES = 300
+HARDENING_STAGES = 200
 
 # The standard deviation of the log weights that one stage adds.
-_STRIDE = 0.35
+_STRIDE = 0.3
 _ACCEPTANCE = 0.7
+_MOST_STEP = 1.5
+# Each stage takes away a share of the softness between these, until less than the last is left.
+_LEAST_HARDENING, _MOST_HARDENING, _LEAST_SOFTNESS = 0.03, 0.1, 0.003
 # Past these, float32 cannot tell the particles' potentials apart. Reweighting does the rest.
-_MOST_POTENTIAL = 1e5
-_MOST_BETA = 1e12
+_MOST_POTENTIAL, _MOST_HEAT = 1e5, 1e12
+
+Energy = Callable[[jax.Array, jax.Array], jax.Array]
+"""From a vector and a softness in [0, 1], a summed loss: at 0 the certified one."""
 
 ChooseBeta = Callable[[jax.Array, jax.Array], jax.Array]
 """From a posterior's mean summed loss and its divergence from the prior, the β to aim at."""
@@ -33,42 +38,29 @@ class _Pilot(NamedTuple):
     cloud: Cloud
     stages: Stage
     length: jax.Array
-    heat: jax.Array
     heated: jax.Array
-    traded: jax.Array
-    step_size: jax.Array
-    inverse_mass: jax.Array
+    last: Stage
 
 
 def tempered_particles(
-    target: Target,
+    draw: Callable[[jax.Array], jax.Array],
+    log_prior: Callable[[jax.Array], jax.Array],
+    energy: Energy,
     choose_beta: ChooseBeta,
     *,
-    surrogate_weight: float,
     count: int,
     key: jax.Array,
     mesh: Mesh | None = None,
 ) -> Particles:
-    """Particles for π(dz) exp(−β · summed loss), as vectors.
-
-    Args:
-        target: Its energies are the summed surrogate and the summed loss.
-        choose_beta: See `ChooseBeta`.
-        surrogate_weight: About how much of the surrogate is worth one of the loss.
-        count: The number of particles.
-        key: Split between the pilot and the certifying run.
-        mesh: Devices to spread the particles over.
-    """
+    """Particles, as vectors, for the prior that `draw` samples times exp(−β · energy(z, 0))."""
+    target = Target(draw, log_prior, lambda position, point: point[0] * energy(position, point[1]))
     pilot_key, key = jax.random.split(key)
-    pilot = _plan(
-        target, choose_beta, surrogate_weight, max(count // 2, 2 * BLOCK), pilot_key, mesh
-    )
+    pilot = _plan(target, energy, choose_beta, max(count // 2, 2 * BLOCK), pilot_key, mesh)
     cloud, acceptance, variance = smc.run(
         target, pilot.stages, pilot.length, count=count, key=key, mesh=mesh
     )
-    last = pilot.stages.temperatures[pilot.length - 1]
     # Poor mixing hides from the weights, but shows as a gap between the two runs.
-    gap = cloud.log_evidence(last) - pilot.cloud.log_evidence(last)
+    gap = log_total(cloud.tilted) - log_total(pilot.cloud.tilted)
     return Particles(
         cloud.positions,
         cloud.log_weights,
@@ -80,69 +72,74 @@ def tempered_particles(
 
 def _plan(
     target: Target,
+    energy: Energy,
     choose_beta: ChooseBeta,
-    surrogate_weight: float,
     count: int,
     key: jax.Array,
     mesh: Mesh | None,
 ) -> _Pilot:
     start_key, key = jax.random.split(key)
-    cloud = smc.start(target, count, start_key, mesh)
+    cloud = smc.start(target, count, start_key)
     # A mean deviation, since a prior may have no variance.
     widest = jnp.square(2 * abs(cloud.positions - cloud.positions.mean(axis=0)).mean(axis=0))
-    first_gradients = jax.vmap(jax.grad(target.log_prior))(cloud.positions)
 
     def mass_for(squared_gradient: jax.Array) -> jax.Array:
         return 1 / (squared_gradient + 0.25 / widest)
 
-    def temperatures_at(heat: jax.Array, traded: jax.Array) -> jax.Array:
-        return heat * jnp.stack([1 - traded, traded / surrogate_weight])
-
     def step(pilot: _Pilot) -> _Pilot:
-        cloud = pilot.cloud
-        weights = normalised(
-            cloud.log_weights - cloud.excess(temperatures_at(pilot.heat, pilot.traded))
-        )
-
-        def mean(values: jax.Array) -> jax.Array:
-            return jnp.where(weights > 0, weights * values, 0).sum()
-
-        def stride(direction: jax.Array) -> jax.Array:
-            potentials = cloud.excess(direction)
-            spread = jnp.sqrt(mean(jnp.square(potentials - mean(potentials))))
-            return _STRIDE / jnp.nan_to_num(spread).clip(1e-20)
-
-        surrogate, loss = cloud.energies.T
-        beta = choose_beta(mean(loss), mean(jnp.log(weights) - cloud.log_weights))
-        goal = surrogate_weight * jnp.nan_to_num(beta).clip(0, _MOST_BETA)
-        goal = jnp.maximum(jnp.minimum(goal, _MOST_POTENTIAL / mean(abs(surrogate))), pilot.heat)
-        warming = stride(jnp.array([1.0, 0.0]))
-        warming = jnp.where(pilot.heat > 0, warming.clip(pilot.heat / 50, pilot.heat), warming)
-        heat = jnp.where(pilot.heated, pilot.heat, jnp.minimum(pilot.heat + warming, goal))
-        trade = stride(heat * jnp.array([-1, 1 / surrogate_weight]))
-        trade = jnp.where(pilot.heated, trade.clip(1.01 / TRADING_STAGES, 0.2), 0)
-        traded = jnp.minimum(pilot.traded + trade, 1)
-
-        stage = Stage(temperatures_at(heat, traded), pilot.step_size, pilot.inverse_mass)
-        stage_key = jax.random.fold_in(key, pilot.length)
-        cloud, progress = smc.advance(target, cloud, stage, stage_key, mesh)
-        step_size = pilot.step_size * jnp.exp(1.5 * (progress.acceptance - _ACCEPTANCE))
-        # As the surrogate fades, its gradient no longer tells the posterior's shape.
-        inverse_mass = jnp.sqrt(pilot.inverse_mass) * jnp.sqrt(mass_for(progress.squared_gradient))
-        keeps_mass = pilot.heated | ~(inverse_mass > 0)
+        point, heated = _next_point(energy, choose_beta, pilot, mesh)
+        stage, stage_key = pilot.last._replace(point=point), jax.random.fold_in(key, pilot.length)
+        cloud, progress = smc.advance(target, pilot.cloud, stage, stage_key, mesh)
+        step_size = stage.step_size * jnp.exp(1.5 * (progress.acceptance - _ACCEPTANCE))
+        inverse_mass = jnp.sqrt(stage.inverse_mass) * jnp.sqrt(mass_for(progress.squared_gradient))
+        inverse_mass = jnp.where(inverse_mass > 0, inverse_mass, stage.inverse_mass)
         return _Pilot(
             cloud,
-            jax.tree.map(lambda all_, one: all_.at[pilot.length].set(one), pilot.stages, stage),
+            jax.tree.map(lambda every, one: every.at[pilot.length].set(one), pilot.stages, stage),
             pilot.length + 1,
-            heat,
-            pilot.heated | ~(heat < goal) | (pilot.length + 1 >= HEATING_STAGES),
-            traded,
-            step_size.clip(1e-6, 0.8),
-            jnp.where(keeps_mass, pilot.inverse_mass, inverse_mass),
+            heated,
+            Stage(point, step_size.clip(1e-6, _MOST_STEP), inverse_mass),
         )
 
-    most, zero = HEATING_STAGES + TRADING_STAGES, jnp.zeros(())
-    stages = Stage(jnp.zeros((most, 2)), jnp.zeros(most), jnp.zeros((most, *widest.shape)))
-    inverse_mass = mass_for(jnp.square(first_gradients).mean(axis=0))
-    pilot = _Pilot(cloud, stages, jnp.int32(0), zero, zero > 0, zero, zero + 0.4, inverse_mass)
-    return jax.lax.while_loop(lambda pilot: (pilot.traded < 1) & (pilot.length < most), step, pilot)
+    most = HEATING_STAGES + HARDENING_STAGES
+    gradients = jax.vmap(jax.grad(target.log_prior))(cloud.positions)
+    first = Stage(jnp.arange(2.0), jnp.full((), 0.4, float), mass_for((gradients**2).mean(axis=0)))
+    stages = jax.tree.map(lambda leaf: jnp.zeros((most, *leaf.shape)), first)
+    pilot = _Pilot(cloud, stages, jnp.int32(0), jnp.bool_(False), first)
+    return jax.lax.while_loop(
+        lambda pilot: (pilot.last.point[1] > 0) & (pilot.length < most), step, pilot
+    )
+
+
+def _next_point(
+    energy: Energy, choose_beta: ChooseBeta, pilot: _Pilot, mesh: Mesh | None
+) -> tuple[jax.Array, jax.Array]:
+    """The point a stride further along the path, and whether the heating is then done."""
+    cloud, (heat, softness) = pilot.cloud, pilot.last.point
+    softnesses = softness * jnp.array([1, 1 - _MOST_HARDENING, 0])
+    energies = map_particles(
+        lambda position: jax.vmap(energy, (None, 0))(position, softnesses), cloud.positions, mesh
+    )
+    weights = normalised(jnp.where(jnp.isfinite(energies).all(axis=1), cloud.tilted, -jnp.inf))
+    soft, harder, hard = energies.T
+
+    def mean(values: jax.Array) -> jax.Array:
+        return jnp.where(weights > 0, weights * values, 0).sum()
+
+    def stride(change: jax.Array) -> jax.Array:
+        """How much of this change of the potentials one stage can take."""
+        spread = jnp.sqrt(mean(jnp.square(change - mean(change))))
+        return _STRIDE / jnp.nan_to_num(spread).clip(1e-20)
+
+    beta = choose_beta(mean(hard), mean(jnp.log(weights) - cloud.log_weights))
+    goal = jnp.minimum(jnp.nan_to_num(beta).clip(0, _MOST_HEAT), _MOST_POTENTIAL / mean(abs(soft)))
+    warming = jnp.where(heat > 0, stride(soft).clip(heat / 50, heat), stride(soft))
+    warmer = jnp.minimum(heat + warming, jnp.maximum(goal, heat))
+
+    share = (_MOST_HARDENING * stride(heat * (harder - soft))).clip(
+        _LEAST_HARDENING, _MOST_HARDENING
+    )
+    is_last = (stride(heat * (hard - soft)) >= 1) | (softness < _LEAST_SOFTNESS)
+    hardened = jnp.stack([heat, jnp.where(is_last, 0, softness * (1 - share))])
+    heated = pilot.heated | ~(warmer < goal) | (pilot.length + 1 >= HEATING_STAGES)
+    return jnp.where(pilot.heated, hardened, jnp.stack([warmer, softness])), heated

@@ -17,9 +17,8 @@ from boundjax._posterior.averaging import erring_weight
 from boundjax._posterior.ledger import (
     Ledger,
     best_beta,
-    best_particles,
+    certify_best,
     certify_mean,
-    certify_particles,
 )
 from boundjax._posterior.particles import (
     BLOCK,
@@ -270,8 +269,7 @@ def _settle(
         "expected_certificate": certify_mean(ledger, weights),
         "weights": weights,
     }
-    columns = best_particles(ledger)
-    return numbers, certify_particles(ledger, columns), columns
+    return numbers, *certify_best(ledger)
 
 
 def _tandem(

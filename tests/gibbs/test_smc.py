@@ -1,0 +1,87 @@
+"""SMC on targets in one dimension, against quadrature."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+from boundjax._posterior import smc
+from boundjax._posterior.tempering import tempered_particles
+
+GRID = np.linspace(-30, 30, 600_001)
+KEYS = jax.random.split(jax.random.key(0), 400)
+
+# One function, chosen by a traced number, so that the cases share a compilation.
+CAUCHY, TWO_MODES, MOSTLY_ZERO = CASES = range(3)
+
+
+def energy(case, z):
+    modes = -jnp.logaddexp(-8 * (z - 1.5) ** 2, -8 * (z + 1) ** 2 - 1)
+    return jnp.stack([2 * (z - 4) ** 2, modes, jnp.where(z > 1.3, 3 * (z - 2) ** 2, jnp.inf)])[case]
+
+
+def prior(case):
+    def draw(key):
+        uniform = jax.random.uniform(key, (1,), minval=1e-7)
+        cauchy = jnp.tan(jnp.pi * (uniform - 0.5))
+        return jnp.where(case == CAUCHY, cauchy, jax.scipy.special.ndtri(uniform))
+
+    return draw, lambda z: jnp.where(case == CAUCHY, -jnp.log1p(z[0] ** 2), -(z[0] ** 2) / 2)
+
+
+def integral(case, values):
+    density = (stats.cauchy if case == CAUCHY else stats.norm).pdf(GRID)
+    return np.trapezoid(density * np.exp(-np.asarray(energy(case, GRID), float)) * values, GRID)
+
+
+def estimates(case, positions, log_weights):
+    """Σ u h for two functions h: the likelihood, and the same on the right of 1.5 only."""
+    terms = jnp.exp(log_weights - energy(case, positions[:, 0]))
+    return jnp.stack([terms.sum(), (terms * (positions[:, 0] > 1.5)).sum()])
+
+
+def assert_unbiased(case, values):
+    values = np.asarray(values, float)
+    truth = np.array([integral(case, 1), integral(case, GRID > 1.5)])
+    errors = stats.sem(values)
+    assert (abs(values.mean(axis=0) - truth) < 4 * errors).all() and (errors < 0.05 * truth).all()
+
+
+@jax.jit
+def piloted(case):
+    def once(key):
+        particles = tempered_particles(
+            *prior(case), lambda z, _: energy(case, z[0]), lambda *_: 1.0, count=32, key=key
+        )
+        return estimates(case, particles.params, particles.log_weights), particles.acceptance
+
+    return jax.vmap(once)(KEYS)
+
+
+@jax.jit
+def planned(case, resample_below, step_size):
+    target = smc.Target(*prior(case), lambda z, heat: heat * energy(case, z[0]))
+    stages = smc.Stage(jnp.array([0.05, 0.3, 1.0]), jnp.full(3, step_size), jnp.ones((3, 1)))
+
+    def once(key):
+        cloud, _, _ = smc.run(target, stages, 3, count=32, key=key, resample_below=resample_below)
+        return estimates(case, cloud.positions, cloud.log_weights), jnp.ptp(cloud.tilted)
+
+    return jax.vmap(once)(KEYS)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_piloted_run_is_properly_weighted(case):
+    values, acceptance = piloted(case)
+    assert_unbiased(case, values)
+    assert 0.3 < acceptance.mean() < 1
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("step_size", [0.2, 50.0], ids=["mixing", "stuck"])
+@pytest.mark.parametrize("resample_below", [0.0, 2.0], ids=["never resampled", "always"])
+def test_any_fixed_plan_is_properly_weighted(case, step_size, resample_below):
+    values, spread = planned(case, resample_below, step_size)
+    assert_unbiased(case, values)
+    assert resample_below or np.median(spread) > 1
