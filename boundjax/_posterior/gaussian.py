@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Iterable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -86,8 +87,8 @@ def weight_leaves(gaussian: Gaussian) -> list[tuple[jax.Array, jax.Array]]:
     except ValueError as error:
         raise ValueError("log_scale must be one number, or a pytree shaped like mean.") from error
     means = jax.tree.leaves_with_path(gaussian.mean)
-    if not means or len(means) != len(log_scales):
-        raise ValueError("mean must hold at least one array, and log_scale a value for each.")
+    if not any(getattr(mean, "size", 1) for _, mean in means) or len(means) != len(log_scales):
+        raise ValueError("mean must hold at least one weight, and log_scale a value for each.")
     leaves = []
     for (path, mean), log_scale in zip(means, log_scales, strict=True):
         name, mean = jax.tree_util.keystr(path), jnp.asarray(mean)
@@ -106,82 +107,78 @@ def weight_leaves(gaussian: Gaussian) -> list[tuple[jax.Array, jax.Array]]:
     return leaves
 
 
-def draw_leaf(key: jax.Array, mean: jax.Array, log_scale: jax.Array) -> jax.Array:
+def draw_leaf(mean: jax.Array, log_scale: jax.Array, noise: jax.Array) -> jax.Array:
     """Half precision is too coarse for the noise, so only the sum is rounded to the mean's type."""
-    noise = jax.random.normal(key, mean.shape, float)
-    return (mean + jnp.exp(log_scale) * noise).astype(mean.dtype)
+    return (mean + jnp.exp(log_scale) * noise.reshape(mean.shape)).astype(mean.dtype)
 
 
 @jax.jit
 def _sample(gaussian: Gaussian, key: jax.Array) -> PyTree:
     leaves = weight_leaves(gaussian)
-    keys = jax.random.split(key, len(leaves))
-    drawn = (draw_leaf(key, *leaf) for key, leaf in zip(keys, leaves, strict=True))
-    return jax.tree.structure(gaussian.mean).unflatten(drawn)
+    ends = np.cumsum([mean.size for mean, _ in leaves])
+    noises = jnp.split(jax.random.normal(key, (ends[-1],), float), ends[:-1])
+    drawn = (draw_leaf(*leaf, noise) for leaf, noise in zip(leaves, noises, strict=True))
+    return jax.tree.unflatten(jax.tree.structure(gaussian.mean), drawn)
 
 
 @jax.jit
 def _kl(posterior: Gaussian, prior: Gaussian) -> jax.Array:
-    def terms(log_ratio: jax.Array, shift: jax.Array, *_: jax.Array) -> jax.Array:
-        # Both parts are positive, so nothing cancels however close the two Gaussians are.
-        widening = _exp_remainder(2 * log_ratio)
-        # The rounding of a large exponent is magnified by the exponential.
-        return (widening * (1 + epsilon() * jax.nn.relu(log_ratio)) + shift**2) / 2
+    def of_leaf(log_ratio: jax.Array, shift: jax.Array) -> jax.Array:
+        # Both parts are positive, so nothing cancels however close the two Gaussians are. The
+        # factor covers the rounding of a large exponent, which the exponential magnifies.
+        widening = _exp_remainder(2 * log_ratio) * (1 + epsilon() * jax.nn.relu(log_ratio))
+        return _total((widening + shift**2).ravel() / 2)
 
-    return round_up(_total(terms, posterior, prior, posterior.mean), _TERM_ULPS)
+    sums = [of_leaf(*leaf) for leaf in _differences(posterior, prior) if leaf[0].size]
+    return round_up(_total(jnp.stack(sums)), _TERM_ULPS)
 
 
 @jax.jit
 def _log_density_ratio(posterior: Gaussian, prior: Gaussian, weights: PyTree) -> jax.Array:
-    def terms(
-        log_ratio: jax.Array,
-        shift: jax.Array,
-        mean: jax.Array,
-        log_scale: jax.Array,
-        weight: jax.Array,
-    ) -> jax.Array:
-        # The weight is z scales from the posterior's mean, and z + gap from the prior's.
-        z = (weight.astype(float) - mean) * jnp.exp(-log_scale)
-        stretch, curvature = z * jnp.expm1(log_ratio), jnp.expm1(2 * log_ratio)
-        gap = stretch + shift
-        ratio = gap * (z + gap / 2) - log_ratio
-
-        spacing = jnp.finfo(weight.dtype)
-        rounding = float(spacing.eps) * (abs(weight).astype(float) + float(spacing.tiny))
-        reach = rounding * jnp.exp(-log_scale) + 4 * epsilon() * abs(z)
-        slope = abs(z * curvature + shift * jnp.exp(log_ratio))
-        rise = reach * (slope + jax.nn.relu(curvature) * reach / 2)
-
-        size = abs(stretch) + abs(shift)
-        magnitude = abs(log_ratio) + size * (abs(z) + size) + rise
-        error = (_TERM_ULPS + 2 * jax.nn.relu(log_ratio)) * epsilon() * magnitude
-        return with_gradient_of(ratio + rise + error, ratio)
-
-    return _total(terms, posterior, prior, weights)
-
-
-def _total(
-    terms: Callable[..., jax.Array], posterior: Gaussian, prior: Gaussian, weights: PyTree
-) -> jax.Array:
-    """The sum of `terms` over all weights, from above; infinite where it would be NaN.
-
-    `terms` takes the log of the scales' ratio, the means' distance in the prior's scales, the
-    posterior's mean and log scale, and the weight.
-    """
-    ours, theirs = weight_leaves(posterior), weight_leaves(prior)
-    check_alike(posterior.mean, prior.mean, "the prior's mean")
+    log_ratio, shift = _joined(_differences(posterior, prior))
     check_alike(posterior.mean, weights, "weights")
-    sums = [jnp.zeros(())]
-    for (mean, log_scale), (centre, log_spread), weight in zip(
-        ours, theirs, jax.tree.leaves(weights), strict=True
-    ):
-        if mean.size:
-            weight = jnp.asarray(weight).astype(mean.dtype)
-            mean = mean.astype(float)
-            shift = (mean - centre.astype(float)) * jnp.exp(-log_spread)
-            values = terms(log_scale - log_spread, shift, mean, log_scale, weight)
-            sums.append(upper_sum(values.ravel()))
-    total = upper_sum(jnp.stack(sums))
+
+    def in_scales(leaf: tuple[jax.Array, jax.Array], weight: Any) -> tuple[jax.Array, jax.Array]:
+        (mean, log_scale), weight = leaf, jnp.asarray(weight, float)
+        floats = jnp.finfo(mean.dtype)
+        spacing = float(floats.eps) * (abs(weight) + float(floats.tiny))
+        return (weight - mean) * jnp.exp(-log_scale), spacing * jnp.exp(-log_scale)
+
+    # The weight is z scales from the posterior's mean, and z + gap from the prior's.
+    z, spacing = _joined(map(in_scales, weight_leaves(posterior), jax.tree.leaves(weights)))
+    stretch, curvature = z * jnp.expm1(log_ratio), jnp.expm1(2 * log_ratio)
+    gap = stretch + shift
+    ratio = gap * (z + gap / 2) - log_ratio
+
+    # The ratio is a parabola in z. This is the most that it rises within rounding of the weight.
+    reach = spacing + 4 * epsilon() * abs(z)
+    slope = abs(z * curvature + shift * jnp.exp(log_ratio))
+    rise = reach * (slope + jax.nn.relu(curvature) * reach / 2)
+
+    size = abs(stretch) + abs(shift)
+    magnitude = abs(log_ratio) + size * (abs(z) + size) + rise
+    error = (_TERM_ULPS + 2 * jax.nn.relu(log_ratio)) * epsilon() * magnitude
+    return _total(with_gradient_of(ratio + rise + error, ratio))
+
+
+def _differences(posterior: Gaussian, prior: Gaussian) -> list[tuple[jax.Array, jax.Array]]:
+    """For each weight, the log of the scales' ratio, and the means' distance in prior scales."""
+    pairs = zip(weight_leaves(posterior), weight_leaves(prior), strict=True)
+    check_alike(posterior.mean, prior.mean, "the prior's mean")
+    return [
+        (log_scale - log_spread, (mean.astype(float) - centre) * jnp.exp(-log_spread))
+        for (mean, log_scale), (centre, log_spread) in pairs
+    ]
+
+
+def _joined(leaves: Iterable[tuple[jax.Array, ...]]) -> list[jax.Array]:
+    """One vector for each quantity, so that what follows is compiled once and not once a leaf."""
+    return [jnp.concatenate(parts, axis=None) for parts in zip(*leaves, strict=True)]
+
+
+def _total(terms: jax.Array) -> jax.Array:
+    """The sum from above; infinite where it would be NaN."""
+    total = with_gradient_of(upper_sum(jax.lax.stop_gradient(terms)), terms.sum())
     return jnp.where(total > -jnp.inf, total, jnp.inf)
 
 

@@ -27,9 +27,27 @@ _REARRANGEMENTS = {"broadcast_in_dim", "convert_element_type", "reshape", "squee
 class _Undrawn(NamedTuple):
     """Independent normal weights on which nothing computed so far depends."""
 
-    key: jax.Array
     mean: jax.Array
     log_scale: jax.Array
+
+
+class _Noise:
+    """Hands out each of a vector's standard normals once; with no vector it only counts them.
+
+    One long vector compiles several times faster than a generator for each layer.
+    """
+
+    def __init__(self, normals: jax.Array | None = None) -> None:
+        self.normals, self.used = normals, 0
+
+    def take(self, like: jax.Array) -> jax.Array:
+        start, self.used = self.used, self.used + like.size
+        if self.normals is None:
+            return jnp.zeros(like.shape)
+        return self.normals[start : self.used].reshape(like.shape)
+
+    def drawn(self, value: Any) -> Any:
+        return draw_leaf(*value, self.take(value.mean)) if isinstance(value, _Undrawn) else value
 
 
 def sampled_forward(
@@ -37,20 +55,20 @@ def sampled_forward(
 ) -> Callable[[jax.Array, jax.Array], jax.Array]:
     """`forward(key, row)`, distributed as `apply(gaussian.sample(key), row[None])`."""
     leaves = weight_leaves(gaussian)
-    means = jax.tree.structure(gaussian.mean).unflatten(mean for mean, _ in leaves)
+    means = jax.tree.unflatten(jax.tree.structure(gaussian.mean), [mean for mean, _ in leaves])
     with jax.default_matmul_precision("highest"):
         program = jax.make_jaxpr(lambda *inputs: jnp.asarray(apply(*inputs)))(means, row[None])
 
-    def forward(key: jax.Array, row: jax.Array) -> jax.Array:
-        keys = jax.random.split(key, len(leaves))
-        weights = [_Undrawn(key, *leaf) for key, leaf in zip(keys, leaves, strict=True)]
-        (outputs,) = _evaluate(program, [*weights, row[None]])
-        return _drawn(outputs)
+    def run(noise: _Noise, row: jax.Array) -> jax.Array:
+        (outputs,) = _evaluate(program, [*map(_Undrawn._make, leaves), row[None]], noise)
+        return noise.drawn(outputs)
 
-    return forward
+    rehearsal = _Noise()
+    jax.eval_shape(lambda row: run(rehearsal, row), row)
+    return lambda key, row: run(_Noise(jax.random.normal(key, (rehearsal.used,), float)), row)
 
 
-def _evaluate(program: Any, arguments: Sequence[Any]) -> list[Any]:
+def _evaluate(program: Any, arguments: Sequence[Any], noise: _Noise) -> list[Any]:
     jaxpr = program.jaxpr
     reads = [*(atom for equation in jaxpr.eqns for atom in equation.invars), *jaxpr.outvars]
     uses = collections.Counter(atom for atom in reads if isinstance(atom, Var))
@@ -61,27 +79,28 @@ def _evaluate(program: Any, arguments: Sequence[Any]) -> list[Any]:
 
     def write(variables: Sequence[Var], results: Sequence[Any]) -> None:
         for variable, result in zip(variables, results, strict=True):
-            values[variable] = _drawn(result) if uses[variable] > 1 else result
+            values[variable] = noise.drawn(result) if uses[variable] > 1 else result
 
     write(jaxpr.invars, arguments)
     for equation in jaxpr.eqns:
-        write(equation.outvars, _step(equation, read(equation.invars)))
+        write(equation.outvars, _step(equation, read(equation.invars), noise))
     return read(jaxpr.outvars)
 
 
-def _step(equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+def _step(equation: JaxprEqn, operands: list[Any], noise: _Noise) -> list[Any]:
     name = equation.primitive.name
     undrawn = [side for side, operand in enumerate(operands) if isinstance(operand, _Undrawn)]
     if undrawn and name == "jit":
-        return _evaluate(equation.params["jaxpr"], operands)
+        return _evaluate(equation.params["jaxpr"], operands, noise)
     for side in undrawn:
         weights = operands[side]
         if name in _REARRANGEMENTS and _only_rearranges(equation, weights):
-            moved = (_bind(equation, [part.astype(weights.mean.dtype)])[0] for part in weights[1:])
-            return [_Undrawn(weights.key, *moved)]
+            moved = (_bind(equation, [part.astype(weights.mean.dtype)])[0] for part in weights)
+            return [_Undrawn(*moved)]
         if name == "dot_general" and _uses_each_weight_once(equation, side):
-            return [_sampled_product(equation, side, weights, _drawn(operands[1 - side]))]
-    return _bind(equation, [_drawn(operand) for operand in operands])
+            vector = noise.drawn(operands[1 - side])
+            return [_sampled_product(equation, side, weights, vector, noise)]
+    return _bind(equation, [noise.drawn(operand) for operand in operands])
 
 
 def _only_rearranges(equation: JaxprEqn, weights: _Undrawn) -> bool:
@@ -105,10 +124,10 @@ def _is_precise(array: Any) -> bool:
 
 
 def _sampled_product(
-    equation: JaxprEqn, side: int, weights: _Undrawn, vector: jax.Array
+    equation: JaxprEqn, side: int, weights: _Undrawn, vector: jax.Array, noise: _Noise
 ) -> jax.Array:
-    def in_order(matrix: jax.Array, vector: jax.Array) -> list[jax.Array]:
-        return [vector, matrix] if side else [matrix, vector]
+    def in_order(matrix: jax.Array, vector: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return (vector, matrix) if side else (matrix, vector)
 
     (centre,) = _bind(equation, in_order(weights.mean, vector))
     vector = jnp.asarray(vector, float)
@@ -120,12 +139,7 @@ def _sampled_product(
         equation.params["dimension_numbers"],
         precision="highest",
     )
-    noise = jax.random.normal(weights.key, centre.shape, float)
-    return (centre + largest * root(variance) * noise).astype(centre.dtype)
-
-
-def _drawn(value: Any) -> Any:
-    return draw_leaf(*value) if isinstance(value, _Undrawn) else value
+    return (centre + largest * root(variance) * noise.take(centre)).astype(centre.dtype)
 
 
 def _bind(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
