@@ -2,29 +2,65 @@
 
 from collections.abc import Iterable, Sequence
 
+from boundjax import _gibbs_families
+from boundjax._classes.kernel_ridge import KernelRidge
 from boundjax._classes.logistic import Logistic
 from boundjax._classes.mlp import MLP
 from boundjax._classes.partition import Histogram
 from boundjax._classes.pruning import Pruning
 from boundjax._classes.ridge import Ridge
 from boundjax._core.family import Family
+from boundjax._selection.gibbs import Gibbs
 from boundjax._selection.holdout import Holdout
 from boundjax._selection.method import Method
+from boundjax._selection.srm import SRM
 
 __all__ = ["classifiers", "histograms", "prunings", "regressors"]
 
+# Enough for an exact kernel solve on tables of up to 8,000 rows.
+_CENTRES = 2200
+
 
 def classifiers(method: Method = Holdout()) -> Family:  # noqa: B008
-    """Good classifiers for a numeric table, scaled or not."""
+    """Good classifiers for a numeric table, scaled or not. Pass the same `method` to `select`.
+
+    For `Holdout`: logistic regression, a Matérn kernel and a network. For `SRM`: logistic regression
+    and pruned trees. For `Gibbs`: linear, kernel and network models under fitted priors.
+
+    >>> classifiers().names
+    ('logistic, strong penalty', 'logistic, weak penalty', 'kernel', 'network')
+    """
+    if isinstance(method, Gibbs):
+        return _gibbs_families.classifiers()
+    if isinstance(method, SRM):
+        return Family([Logistic(10.0, standardize=True), *prunings()])
     return Family(
-        [*(Logistic(p, standardize=True) for p in (10.0, 0.1)), MLP((64,), standardize=True)]
+        {
+            "logistic, strong penalty": Logistic(10.0, standardize=True),
+            "logistic, weak penalty": Logistic(0.1, standardize=True),
+            "kernel": KernelRidge(1.0, 0.03, kernel="matern", centres=_CENTRES, standardize=True),
+            "network": MLP((128,), weight_decay=0.03, standardize=True),
+        }
     )
 
 
 def regressors(method: Method = Holdout()) -> Family:  # noqa: B008
-    """Good regressors for a numeric table, scaled or not."""
+    """Good regressors for a numeric table, scaled or not. Pass the same `method` to `select`.
+
+    For `Holdout`: ridge regression, a Laplace kernel and a network. For `SRM`: ridge regression and
+    pruned trees. For `Gibbs`: linear, kernel and network models under fitted priors.
+    """
+    if isinstance(method, Gibbs):
+        return _gibbs_families.regressors()
+    if isinstance(method, SRM):
+        return Family([Ridge(10.0, standardize=True), *prunings()])
     return Family(
-        [*(Ridge(p, standardize=True) for p in (10.0, 0.1)), MLP((64,), standardize=True)]
+        {
+            "ridge, strong penalty": Ridge(30.0, standardize=True),
+            "ridge, weak penalty": Ridge(0.1, standardize=True),
+            "kernel": KernelRidge(1.0, 0.1, kernel="laplace", centres=_CENTRES, standardize=True),
+            "network": MLP((128, 128), weight_decay=0.1, standardize=True),
+        }
     )
 
 
@@ -35,6 +71,10 @@ def histograms(
     return Family(Histogram(count, features) for count in bins)
 
 
-def prunings(leaves: Iterable[int] = (1, 2, 4, 8, 16, 32, 64), depth: int = 6) -> Family:
-    """The prunings of one tree, grown on the `fit` rows: a class for each number of `leaves`."""
+def prunings(leaves: Iterable[int] | None = None, depth: int = 6) -> Family:
+    """The prunings of one tree, grown on the `fit` rows: a class for each number of `leaves`.
+
+    By default these are 1, 2, 4, … up to the whole tree.
+    """
+    leaves = (2**level for level in range(depth + 1)) if leaves is None else leaves
     return Family(Pruning(count, depth) for count in leaves)

@@ -1,7 +1,5 @@
 """`select` by `Holdout` and `SRM`, for every class, inequality and loss."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +7,7 @@ import optax
 from sklearn.tree import DecisionTreeClassifier
 
 import boundjax as bj
-from boundjax._core.protocols import Capacity
+from boundjax.extend import Capacity, pytree
 from boundjax.losses import Absolute, Brier, ClippedCrossEntropy, Squared, ZeroOne
 
 from .trials import DELTA, Cell
@@ -24,8 +22,7 @@ def lookup(cells):
     return bj.Partition(lambda x: slice_of(x, cells), cells)
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@pytree
 class Memory:
     """One fixed model, which has memorised the reserved rows: a class as a user would add it."""
 

@@ -34,7 +34,7 @@ class KernelRidge(Scaled):
             √(number of features), so that one value suits tables of any width.
         penalty: The weight of the squared norm.
         kernel: As for `Kernel`.
-        centres: With more rows than this, f is sought in the span of that many (Nyström).
+        centres: With over three times as many rows, f is sought in the span of this many (Nyström).
         standardize: Whether to centre and scale the features, by statistics of the `fit` rows.
     """
 
@@ -58,12 +58,14 @@ class KernelRidge(Scaled):
             shape = output_shape(loss, y)
             y = 2 * (jax.nn.one_hot(y, *shape) if shape else y > 0) - 1.0
         mean, _ = mean_and_spread(y.astype(float))
-        centres = pick_centres(inputs, self.centres, None)
+        # Up to here, the exact solve takes fewer operations than the approximate one.
+        exact = len(inputs) <= 3 * self.centres
+        centres = pick_centres(inputs, len(inputs) if exact else self.centres, None)
         among = self._gram(centres, centres)
         # Enough to keep Cholesky's pivots positive through the rounding of the Gram matrix.
         jitter = 1e-6 * jnp.trace(among)
         with jax.default_matmul_precision("highest"):
-            if len(centres) == len(inputs):
+            if exact:
                 weights = cho_solve(
                     (_factor(among, jnp.maximum(self.penalty, jitter)), True), y - mean
                 )

@@ -45,7 +45,7 @@ def test_standardize_is_scikit_learns_scaler_and_survives_a_constant_column():
     np.testing.assert_allclose(ridge.apply(ridge.fit((x, y), loss=Squared()), x), expected, 1e-5)
 
 
-@pytest.mark.parametrize(("centres", "tolerance"), [(200, 1e-3), (120, 0.1)])
+@pytest.mark.parametrize(("centres", "tolerance"), [(200, 1e-3), (64, 0.1)])
 def test_kernel_ridge_matches_scikit_learn(centres, tolerance):
     x, y = values()
     ours = bj.KernelRidge(2.0, 0.5, centres=centres)

@@ -46,7 +46,7 @@ LABELS = {
     "list": Y.tolist(),
     "±1": 2 * Y - 1,
     "from 1": Y + 1,
-    "huge": Y + 2**40,
+    "huge": Y.astype(np.int64) + 2**40,
     "booleans": Y.astype(bool),
     "floats": Y / 2,
     "text": TEXT,
@@ -106,7 +106,7 @@ def also(*members):
 
 
 BAD = {
-    "lengths differ": {"data": (X, Y[1:])},
+    "lengths in data differ": {"data": (X, Y[1:])},
     "must be a pair": {"data": X},
     "has 0 rows": {"data": (X[:0], Y[:0])},
     "at least 2": {"data": (X[:1], Y[:1])},

@@ -1,0 +1,41 @@
+# Each target sets up what it needs, in a virtual environment under VENV.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The interpreters for `make matrix`.
+OLDEST_PYTHON ?= python3.11
+NEWER_PYTHON ?= python3.12
+
+.PHONY: demo test lint docs packaging matrix
+
+demo: $(VENV)/.sklearn
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build --strict --quiet
+
+packaging:
+	PYTHON=$(PYTHON) bash .ci/packaging
+
+matrix:
+	$(MAKE) test PYTHON=$(OLDEST_PYTHON) VENV=.venv-oldest PINS="jax==0.10.2"
+	$(MAKE) test PYTHON=$(NEWER_PYTHON) VENV=.venv-0.11 PINS="jax==0.11.2"
+	rm -f .venv-newest/.test
+	$(MAKE) test PYTHON=$(NEWER_PYTHON) VENV=.venv-newest PINS="--upgrade jax"
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# A stamp for each extra of pyproject.toml.
+$(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]" $(PINS)
+	touch $@
