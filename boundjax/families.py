@@ -24,8 +24,8 @@ _CENTRES = 2200
 def classifiers(method: Method = Holdout()) -> Family:  # noqa: B008
     """Good classifiers for a numeric table, scaled or not. Pass the same `method` to `select`.
 
-    For `Holdout`: logistic regression, a Matérn kernel and a network. For `SRM`: logistic regression
-    and pruned trees. For `Gibbs`: linear, kernel and network models under fitted priors.
+    For `Holdout`: logistic regression, a Matérn kernel and a network. For `SRM`: the first of
+    these, and pruned trees. For `Gibbs`: linear, kernel and network models under fitted priors.
 
     >>> classifiers().names
     ('logistic, strong penalty', 'logistic, weak penalty', 'kernel', 'network')

@@ -98,7 +98,7 @@ class Parametric(ParametricSampling):
         leaves, structure = jax.tree.flatten(pack(_in_mode(self.init(start_key, x), "train")))
 
         def forward(leaves: list[Any], x: jax.Array, key: jax.Array) -> tuple[jax.Array, list[Any]]:
-            params = unpack(structure.unflatten(leaves))
+            params = unpack(jax.tree.unflatten(structure, leaves))
             if self.train_apply is None:
                 outputs = self.apply(params, x)
             else:
@@ -118,7 +118,7 @@ class Parametric(ParametricSampling):
 
         # The optimiser sees the model's own structure, so that its masks can name the parts.
         def as_tree(weights: list[Any]) -> PyTree:
-            return structure.unflatten(weights) if all(trained) else weights
+            return jax.tree.unflatten(structure, weights) if all(trained) else weights
 
         def as_list(weights: PyTree) -> list[Any]:
             return jax.tree.leaves(weights) if all(trained) else weights
@@ -130,7 +130,9 @@ class Parametric(ParametricSampling):
         def project(weights: PyTree) -> PyTree:
             if self.projection is None:
                 return weights
-            params = unpack(structure.unflatten(whole_of(as_list(weights), part(leaves, False))))
+            params = unpack(
+                jax.tree.unflatten(structure, whole_of(as_list(weights), part(leaves, False)))
+            )
             return as_tree(part(jax.tree.leaves(pack(self.projection(params))), True))
 
         weights, state = minimise_stochastic(
@@ -144,7 +146,9 @@ class Parametric(ParametricSampling):
             key=training_key,
             project=project,
         )
-        return _in_mode(unpack(structure.unflatten(whole_of(as_list(weights), state))), "eval")
+        return _in_mode(
+            unpack(jax.tree.unflatten(structure, whole_of(as_list(weights), state))), "eval"
+        )
 
     def capacity(self, params: PyTree, data: Data, *, loss: Loss) -> Capacity:
         """The user's bound on the outputs' complexity, contracted to the loss."""
@@ -170,7 +174,7 @@ def _in_mode(params: PyTree, mode: str) -> PyTree:
 
 def _trained_leaves(forward: Callable[..., Any], leaves: list[Any], *arguments: Any) -> list[bool]:
     """Which leaves are weights: the floats that a training pass hands back untouched."""
-    trained = []
+    trained: list[bool] = []
 
     def probe(leaves: list[Any], *arguments: Any) -> None:
         after = forward(leaves, *arguments)[1]

@@ -76,7 +76,7 @@ def in_column_order(x: Any, columns: tuple[Hashable, ...] | None) -> Any:
 def as_features(x: Any) -> Any:
     """Floats with a row for each example. Known values must be finite; traced ones are not read."""
     if is_traced(x):
-        features = jnp.asarray(x, float)
+        features: Any = jnp.asarray(x, float)
     else:
         features = _floats(_dense(x))
         if not np.isfinite(features).all():

@@ -104,7 +104,7 @@ def prepare(
             loss, labels, _label_sources(raw, trains_on_fit), _label_counts(family, floats)
         )
     targets = [None if rows is None else encoded(loss, rows[1]) for rows in (raw.fit, raw.certify)]
-    labels_valid = True
+    labels_valid: Any = True
     if loss.labels is not None and raw.fit is not None:
         message = "y holds a label that is not in labels=, among the fit rows. List every label."
         labels_valid = enforce([(targets[0] != UNKNOWN, message)])

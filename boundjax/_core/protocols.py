@@ -89,8 +89,7 @@ def aligned(members: Sequence[Any]) -> list[Any]:
 
 def on_host(member: Any) -> bool:
     """Whether a class runs as plain Python, outside `jit`."""
-    is_pytree = not jax.tree_util.treedef_is_leaf(structure := jax.tree.structure(member))
-    return getattr(member, "on_host", False) or not (is_pytree or structure.num_leaves == 0)
+    return getattr(member, "on_host", False) or jax.tree_util.all_leaves([member])
 
 
 def takes_raw_rows(member: Any) -> bool:

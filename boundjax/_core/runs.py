@@ -114,7 +114,7 @@ def _text(error: Exception) -> str:
 
 
 def _is_ready(run: PyTree) -> bool:
-    leaves = [leaf for leaf in jax.tree.leaves(run) if isinstance(leaf, jax.Array)]
+    leaves: list[Any] = [leaf for leaf in jax.tree.leaves(run) if isinstance(leaf, jax.Array)]
     return not is_traced(leaves) and all(leaf.is_ready() for leaf in leaves)
 
 
@@ -122,7 +122,7 @@ def _groups(members: Sequence[Any]) -> list[list[int]]:
     groups: dict[Hashable, list[int]] = {}
     for position, member in enumerate(members):
         leaves, structure = jax.tree.flatten(member)
-        signature: Hashable = position
+        signature: Any = position
         if not on_host(member):
             shapes = tuple((np.shape(leaf), _kind(leaf)) for leaf in leaves)
             signature = (type(member), structure, shapes, declared(member, "sharing_key"))
@@ -148,7 +148,7 @@ def _run_group(
         leaves = [
             c[0] if axis is None else stack(*c) for c, axis in zip(columns, axes, strict=True)
         ]
-        stacked = jax.tree.structure(members[0]).unflatten(leaves)
+        stacked = jax.tree.unflatten(jax.tree.structure(members[0]), leaves)
         runs = _run_stacked(work, axes, len(members), stacked, problem.task, arguments)
     return [
         (member if shaped is None else shaped, result)
@@ -175,13 +175,13 @@ def _run_stacked(
     leaves, structure = jax.tree.flatten(stacked)
 
     def run(*leaves: Any) -> tuple[Any, Any]:
-        return run_one(work, structure.unflatten(leaves), task, arguments)
+        return run_one(work, jax.tree.unflatten(structure, leaves), task, arguments)
 
     if 0 not in axes:
         return [run(*leaves)] * count
     results, layout = jax.tree.flatten(jax.vmap(run, in_axes=axes)(*leaves))
     columns = [jnp.unstack(result) for result in results]
-    return [layout.unflatten(row) for row in zip(*columns, strict=True)]
+    return [jax.tree.unflatten(layout, row) for row in zip(*columns, strict=True)]
 
 
 def run_one(work: Work, member: Any, task: Task, arguments: tuple[PyTree, ...]) -> tuple[Any, Any]:

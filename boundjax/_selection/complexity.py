@@ -127,7 +127,7 @@ def _complexity_of(
         return Complexity(jnp.full(sampling.draws, upper), kind="upper", upper=upper)
 
     upper = None
-    if _has_fixed_bound(member, loss):
+    if isinstance(member, HasCapacity) and _has_fixed_bound(member, loss):
         loss = lipschitz_envelope(loss)
         some = member.project(member.initial_params(data, loss=loss, key=task.key), loss=loss)
         upper = member.capacity(some, data, loss=loss).complexity
@@ -145,10 +145,8 @@ def _complexity_of(
 
 def _has_fixed_bound(member: Any, loss: Loss) -> bool:
     """Whether one bound covers the whole class, and not only the models of some norm."""
-    bounded = isinstance(member, HasCapacity) and not declared(
-        member, "missing", "complexity", loss
-    )
-    return bounded and getattr(member, "fixed_radius", 1) is not None
+    lack = declared(member, "missing", "complexity", loss)
+    return not lack and getattr(member, "fixed_radius", 1) is not None
 
 
 def _climb(

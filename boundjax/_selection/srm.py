@@ -203,7 +203,7 @@ def certify_measurements(
 @functools.partial(jax.jit, static_argnums=1)
 def _criterion(certificates: Certificate, scale: float | str) -> jax.Array:
     complexity, confidence = (certificates.terms[name] for name in ("complexity", "confidence"))
-    if scale == "slope":
+    if isinstance(scale, str):
         sound = (certificates.status == Status.OK) & jnp.isfinite(complexity)
         slope = _overfitting_slope(certificates.empirical, complexity, sound)
         return certificates.empirical + 2 * slope * complexity
