@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from boundjax._core.packing import unpack
 from boundjax._core.protocols import Data
 from boundjax._core.rows import row_outputs
-from boundjax._pytree import PyTree
+from boundjax._pytree import PyTree, jit_by_type
 from boundjax.bounds import Certificate, vote_certificate
 from boundjax.losses import ClassificationLoss, Loss, Ramp, RegressionLoss, ZeroOne
 
@@ -30,7 +30,7 @@ def average_certificate(expected: Certificate, loss: Loss) -> Certificate:
     return dataclasses.replace(expected, assumptions=(*kept, _AVERAGE))
 
 
-@jax.jit
+@jit_by_type()
 def pooled_outputs(
     member: Any, models: PyTree, weights: jax.Array, loss: Loss, x: jax.Array
 ) -> jax.Array:
@@ -52,7 +52,7 @@ def average_outputs(parts: Sequence[jax.Array], loss: Loss) -> jax.Array:
     return jnp.log(total) if _pools_labels(loss) else total
 
 
-@jax.jit
+@jit_by_type()
 def erring_weight(member: Any, models: PyTree, weights: jax.Array, data: Data) -> jax.Array:
     """For each row, the weight of one class's models that err on it."""
 

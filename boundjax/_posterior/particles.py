@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, PartitionSpec
 
 from boundjax._core.protocols import Data
-from boundjax._core.rows import map_in_chunks
 from boundjax._posterior.gaussian import pac_bayes_objective
 from boundjax._pytree import PyTree, Scalar, pytree, static
 from boundjax.losses import Loss
@@ -97,17 +96,18 @@ def map_particles(
         items = jax.tree.map(lambda leaf: jnp.asarray(leaf)[repeated], items)
 
     def run(items: PyTree) -> PyTree:
-        return map_in_chunks(function, items, block)
+        blocks = jax.tree.map(lambda leaf: leaf.reshape(-1, block, *leaf.shape[1:]), items)
+        results = jax.lax.map(jax.vmap(function), blocks)
+        return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), results)
 
     if mesh is None:
         return jax.tree.map(lambda leaf: leaf[:count], run(items))
     line, spread = Mesh(mesh.devices.ravel(), "particles"), PartitionSpec("particles")
-    results = jax.shard_map(run, mesh=line, in_specs=spread, out_specs=spread, check_vma=False)(
-        items
-    )
-    # Every device gets every result, so that sums over the particles are taken in one order.
+    sharded = jax.shard_map(run, mesh=line, in_specs=spread, out_specs=spread, check_vma=False)
+    # Every device holds every particle in between, so that sums over them are taken in one order.
     everywhere = jax.NamedSharding(line, PartitionSpec())
-    results = jax.lax.with_sharding_constraint(results, everywhere)
+    items = jax.lax.with_sharding_constraint(items, everywhere)
+    results = jax.lax.with_sharding_constraint(sharded(items), everywhere)
     return jax.tree.map(lambda leaf: leaf[:count], results)
 
 

@@ -10,7 +10,7 @@ import optax
 
 from boundjax._core.protocols import Data
 from boundjax._core.training import minimise_stochastic
-from boundjax._posterior.gaussian import Gaussian, draw_leaf
+from boundjax._posterior.gaussian import Gaussian
 from boundjax._posterior.particles import Particles, Request
 from boundjax._posterior.tempering import tempered_particles
 from boundjax.bounds._rounding import epsilon, upper_total
@@ -25,6 +25,8 @@ _LEARNING_RATE = 0.1
 _SHARPNESS = 6.0
 # Keeps the square of a gradient finite.
 _MOST_PULL = 1e9
+# One more error then all but rules a model out. More heat would only freeze the particles.
+_MOST_PER_ERROR = 10.0
 
 
 def gaussian_draws(proposal: Gaussian, count: int, key: jax.Array, sampler: str) -> Particles:
@@ -34,11 +36,12 @@ def gaussian_draws(proposal: Gaussian, count: int, key: jax.Array, sampler: str)
     proposal = Gaussian(proposal.mean, jnp.maximum(proposal.log_scale, least))
     prior = Gaussian(jnp.zeros_like(proposal.mean), 0.0)
 
-    def draw(key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        position = draw_leaf(key, proposal.mean, proposal.log_scale)
+    def draw(noise: jax.Array) -> tuple[jax.Array, jax.Array]:
+        position = proposal.mean + jnp.exp(proposal.log_scale) * noise
         return position, -upper_total(proposal.log_density_ratio(prior, position), math.log(count))
 
-    return Particles(*jax.vmap(draw)(jax.random.split(key, count)), sampler=sampler)
+    noise = jax.random.normal(key, (count, *proposal.mean.shape))
+    return Particles(*jax.vmap(draw)(noise), sampler=sampler)
 
 
 def trained_particles(
@@ -123,11 +126,15 @@ def smc_particles(
         close = _soft_errors(scores, y, softness) if isinstance(loss, ZeroOne) else loss(scores, y)
         return (softness**2 * convex + (1 - softness**2) * close).sum()
 
+    def choose_beta(summed: jax.Array, kl: jax.Array) -> jax.Array:
+        beta = request.beta_for(summed / len(y), kl, len(y), loss)
+        return jnp.minimum(beta, _MOST_PER_ERROR) if isinstance(loss, ZeroOne) else beta
+
     return tempered_particles(
         draw,
         log_prior,
         energy,
-        lambda summed, kl: request.beta_for(summed / len(y), kl, len(y), loss),
+        choose_beta,
         count=request.count,
         key=key,
         mesh=request.mesh,

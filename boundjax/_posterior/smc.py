@@ -121,11 +121,12 @@ def advance(
     rise = potentials - cloud.potentials - 2 * epsilon() * size
     cloud = _living(positions, cloud.log_weights + rise, potentials)
 
-    def mean(values: jax.Array) -> jax.Array:
-        living = cloud.log_weights > -jnp.inf
-        return jnp.where(living, values.T, 0).sum(axis=-1) / living.sum().clip(1)
-
-    return cloud, Progress(mean(accepted), variance, mean(jnp.square(gradients)))
+    living = cloud.log_weights > -jnp.inf
+    reports = jnp.where(living[:, None], jnp.column_stack([accepted, jnp.square(gradients)]), 0)
+    # Summed in one order, whatever XLA fuses: the pilot would amplify a different rounding.
+    totals, _ = jax.lax.scan(lambda total, row: (total + row, None), reports[0], reports[1:])
+    means = totals / living.sum().clip(1)
+    return cloud, Progress(means[0], variance, means[1:])
 
 
 def run(

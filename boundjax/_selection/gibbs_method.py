@@ -218,7 +218,7 @@ def _ledger(runs: Runs, problem: Problem, inequality: str) -> Ledger:
         *(np.int32(0) if status is None else status for status in runs.each(lambda r: r[2]))
     )
     ledger = Ledger(
-        *scores,
+        **scores._asdict(),
         factors=runs.each(lambda result: result[0].factors),
         q=problem.weights,
         status=first_fault((runs.status == Status.OK, runs.status), (own == Status.OK, own)),

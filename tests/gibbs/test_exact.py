@@ -33,7 +33,7 @@ def rows(seed=0):
 
 
 X, Y = rows()
-ERRORS = np.concatenate([(X.T > cuts[:, None]) != Y for cuts in CUTS])
+ERRORS = np.concatenate([(cuts[:, None] < X.T) != Y for cuts in CUTS])
 RISKS = ERRORS.mean(axis=1)
 PRIOR = np.concatenate([np.full(len(cuts), q / len(cuts)) for q, cuts in zip(Q, CUTS, strict=True)])
 
@@ -80,7 +80,7 @@ def test_class_weights_at_other_betas():
 
 def test_the_vote_and_its_two_certificates():
     posterior, (rho, bound) = posterior_at(0.02), exact(0.02)
-    vote = rho @ (X.T > np.concatenate(CUTS)[:, None]) > 0.5
+    vote = rho @ (np.concatenate(CUTS)[:, None] < X.T) > 0.5
     np.testing.assert_array_equal(posterior.predict(X), vote)
     assert just_above(posterior.average_certificate.bound, 2 * bound)
     posterior, (rho, _) = posterior_at(0.5), exact(0.5)
@@ -108,8 +108,8 @@ def test_select_takes_the_best_beta_and_the_best_certified_model():
     assert all(map(just_above, result.bounds, (singles[:5].min(), singles[5:].min())))
     assert np.mean(result.predict(X) != Y) == RISKS[singles.argmin()]
     least = min(exact(beta)[1] for beta in np.geomspace(0.01, 10, 400))
-    assert result.posterior.expected_certificate.bound == pytest.approx(least, rel=3e-4)
-    assert result.certificate.recompute() == pytest.approx(result.bound, rel=1e-6)
+    assert float(result.posterior.expected_certificate.bound) == pytest.approx(least, rel=3e-4)
+    assert result.certificate.recompute() == result.bound
     assert "ln evidence" in str(result.posterior)
 
 

@@ -54,7 +54,7 @@ def test_ridge_has_no_nan_at_extremes(beta):
 def test_ridge_evidence_is_differentiable():
     slopes = jax.jit(jax.grad(lambda p, beta: ridges([p], beta).log_evidence[0], (0, 1)))(2.0, 0.7)
     steps = np.eye(2) * 1e-5
-    expected = [ridge_evidence(*([2, 0.7] + h)) - ridge_evidence(*([2, 0.7] - h)) for h in steps]
+    expected = [ridge_evidence(2 + a, 0.7 + b) - ridge_evidence(2 - a, 0.7 - b) for a, b in steps]
     np.testing.assert_allclose(slopes, np.array(expected) / 2e-5, rtol=2e-3)
 
 

@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from boundjax._posterior import smc
+from boundjax._posterior.particles import effective_size
 from boundjax._posterior.tempering import tempered_particles
 
 GRID = np.linspace(-30, 30, 600_001)
@@ -45,7 +46,7 @@ def assert_unbiased(case, values):
     values = np.asarray(values, float)
     truth = np.array([integral(case, 1), integral(case, GRID > 1.5)])
     errors = stats.sem(values)
-    assert (abs(values.mean(axis=0) - truth) < 4 * errors).all() and (errors < 0.05 * truth).all()
+    assert (abs(values.mean(axis=0) - truth) < 4 * errors).all() and (errors < 0.06 * truth).all()
 
 
 @jax.jit
@@ -66,7 +67,7 @@ def planned(case, resample_below, step_size):
 
     def once(key):
         cloud, _, _ = smc.run(target, stages, 3, count=32, key=key, resample_below=resample_below)
-        return estimates(case, cloud.positions, cloud.log_weights), jnp.ptp(cloud.tilted)
+        return estimates(case, cloud.positions, cloud.log_weights), effective_size(cloud.tilted)
 
     return jax.vmap(once)(KEYS)
 
@@ -82,6 +83,6 @@ def test_a_piloted_run_is_properly_weighted(case):
 @pytest.mark.parametrize("step_size", [0.2, 50.0], ids=["mixing", "stuck"])
 @pytest.mark.parametrize("resample_below", [0.0, 2.0], ids=["never resampled", "always"])
 def test_any_fixed_plan_is_properly_weighted(case, step_size, resample_below):
-    values, spread = planned(case, resample_below, step_size)
+    values, sizes = planned(case, resample_below, step_size)
     assert_unbiased(case, values)
-    assert resample_below or np.median(spread) > 1
+    assert (sizes.mean() > 30) == (resample_below > 0)

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -25,7 +26,8 @@ class Weights:
     """A model's weights as one vector. Its other leaves stay as they are."""
 
     def __init__(self, model: PyTree) -> None:
-        paths, self.structure = jax.tree.flatten_with_path(model)
+        paths = jax.tree.leaves_with_path(model)
+        self.structure: Any = jax.tree.structure(model)
         self.leaves = [leaf for _, leaf in paths]
         floats = [position for position, leaf in enumerate(self.leaves) if is_float(leaf)]
         self.varied = [i for i in floats if not _is_statistic(paths[i][0])] or floats
