@@ -222,7 +222,7 @@ def _absolute_suprema(
                 return signs, cell, target, gap * counted, is_last & counted
 
             def term(start: jax.Array, _: jax.Array, fresh: jax.Array) -> tuple:
-                signs, cell, target, *_ = read(start, fresh)
+                signs, cell, target = read(start, fresh)[:3]
                 totals = jax.ops.segment_sum(signs.astype(jnp.int32), cell, cells)
                 return totals, jnp.dot(target - 0.5, signs, precision="highest")
 
