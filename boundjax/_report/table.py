@@ -1,11 +1,16 @@
-"""A selection as a table."""
+"""A selection as a table: text, HTML or a data frame."""
 
 import dataclasses
+import html
+import math
 import textwrap
+from typing import Any
 
+from boundjax._extras import import_extra
 from boundjax.bounds import format_up
 
 _LONGEST_NAME = 64
+_LONGEST_PROBLEM = 300
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,49 +22,111 @@ class Row:
     empirical: float
     bound: float
     problem: str | None
+    posterior: float | None = None
+
+    @property
+    def penalty(self) -> float:
+        return self.bound - self.empirical
 
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
-    """A selection in plain Python values."""
+    """A selection in plain Python values. `risk` names what is bounded."""
 
     heading: str
     rows: tuple[Row, ...]
     chosen: int
     conclusion: str
+    risk: str
 
-
-HEADER = ("class", "q", "empirical", "penalty", "bound")
-
-
-def cells(row: Row) -> tuple[str, ...]:
-    if row.problem is not None:
-        return row.name, f"{row.q:.3g}", "-", "-", "failed"
-    penalty = row.bound - row.empirical
-    return row.name, f"{row.q:.3g}", _figure(row.empirical), _figure(penalty), format_up(row.bound)
+    @property
+    def has_posterior(self) -> bool:
+        return self.rows[0].posterior is not None
 
 
 def as_text(summary: Summary) -> str:
-    table = [HEADER, *((_one_line(row.name), *cells(row)[1:]) for row in summary.rows)]
+    table = [
+        ("class", *_header(summary)),
+        *((one_line(row.name), *_figures(row)) for row in summary.rows),
+    ]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = [summary.heading]
     for position, (name, *figures) in enumerate(table, start=-1):
         aligned = (figure.rjust(width) for figure, width in zip(figures, widths[1:], strict=True))
         marker = "*" if position == summary.chosen else " "
         lines.append(f"{marker} {name.ljust(widths[0])}  {'  '.join(aligned)}")
-    lines += [
-        textwrap.shorten(f"{_one_line(row.name)} failed: {row.problem}", 300)
-        for row in summary.rows
-        if row.problem is not None
+    return "\n".join([*lines, *_failures(summary), summary.conclusion])
+
+
+def as_html(summary: Summary) -> str:
+    def line(tag: str, marker: str, name: str, figures: list[str], style: str = "") -> str:
+        cells = "".join(f'<{tag} style="text-align:right">{figure}</{tag}>' for figure in figures)
+        label = f'<{tag} style="text-align:left">{html.escape(name)}</{tag}>'
+        return f"<tr{style}><{tag}>{marker}</{tag}>{label}{cells}</tr>"
+
+    rows = [
+        line("td", "★", row.name, _figures(row), ' style="font-weight:bold"')
+        if position == summary.chosen
+        else line("td", "", row.name, _figures(row))
+        for position, row in enumerate(summary.rows)
     ]
-    return "\n".join([*lines, summary.conclusion])
+    return "\n".join(
+        [
+            # These classes keep a notebook from reading a name between two $ as a formula.
+            '<div class="tex2jax_ignore mathjax_ignore">',
+            f"<p>{html.escape(summary.heading)}</p>",
+            f"<table><thead>{line('th', '', 'class', _header(summary))}</thead><tbody>",
+            *rows,
+            "</tbody></table>",
+            *(f"<p>{html.escape(failure)}</p>" for failure in _failures(summary)),
+            f"<p><strong>{html.escape(summary.conclusion)}</strong></p>",
+            "</div>",
+        ]
+    )
+
+
+def as_frame(summary: Summary) -> Any:
+    pandas = import_extra("pandas", "to_frame")
+    records = [
+        {
+            "q": row.q,
+            **({"posterior": row.posterior} if summary.has_posterior else {}),
+            "empirical": row.empirical if row.problem is None else math.nan,
+            "penalty": row.penalty if row.problem is None else math.nan,
+            "bound": row.bound,
+            "chosen": position == summary.chosen,
+            "failure": row.problem,
+        }
+        for position, row in enumerate(summary.rows)
+    ]
+    return pandas.DataFrame(records, pandas.Index([row.name for row in summary.rows], name="class"))
+
+
+def one_line(name: str, longest: int = _LONGEST_NAME) -> str:
+    """A name with no control characters, and its middle cut out if it is too long."""
+    name = " ".join("".join(c if c.isprintable() else " " for c in name).split())
+    half = longest // 2
+    return name if len(name) <= longest else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def _header(summary: Summary) -> list[str]:
+    return ["q", *["posterior"] * summary.has_posterior, "empirical", "penalty", "bound"]
+
+
+def _figures(row: Row) -> list[str]:
+    weights = [f"{weight:.3g}" for weight in (row.q, row.posterior) if weight is not None]
+    if row.problem is not None:
+        return [*weights, "-", "-", "failed"]
+    return [*weights, _figure(row.empirical), _figure(row.penalty), format_up(row.bound)]
 
 
 def _figure(value: float) -> str:
     return f"{value:#.4g}".rstrip(".")
 
 
-def _one_line(name: str) -> str:
-    name = " ".join("".join(c if c.isprintable() else " " for c in name).split())
-    half = _LONGEST_NAME // 2
-    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
+def _failures(summary: Summary) -> list[str]:
+    return [
+        textwrap.shorten(f"{one_line(row.name)} failed: {row.problem}", _LONGEST_PROBLEM)
+        for row in summary.rows
+        if row.problem is not None
+    ]

@@ -1,6 +1,7 @@
 """The result of a selection."""
 
 import dataclasses
+import os
 from typing import Any
 
 import jax
@@ -11,7 +12,8 @@ from boundjax._core.features import Features
 from boundjax._core.packing import unpack
 from boundjax._core.protocols import outputs_of, takes_raw_rows
 from boundjax._pytree import PyTree, is_traced, pytree, static
-from boundjax._report.table import Row, Summary, as_text
+from boundjax._report.charts import Axes, draw_selection
+from boundjax._report.table import Row, Summary, as_frame, as_html, as_text
 from boundjax._requirements import enforce, one_of, positive
 from boundjax._selection.method import choose
 from boundjax.bounds import Certificate, Status
@@ -130,6 +132,41 @@ class Selection:
         index = choose(jnp.where(risks <= best + tolerance, 0.0, 1.0), self.weights, status)
         return dataclasses.replace(self, index=index, certificate=entry(self.certificates, index))
 
+    def plot(self, ax: Axes = None) -> Axes:
+        """Draw each class's empirical risk, penalty and certificate, and return the axes.
+
+        Args:
+            ax: The matplotlib axes to draw on. By default, those of a new figure.
+        """
+        self._position("plot")
+        return draw_selection(self._summary(), ax)
+
+    def to_frame(self) -> Any:
+        """The table as a pandas `DataFrame`, with a row for each class, indexed by name.
+
+        Its columns are `q`, `empirical`, `penalty`, `bound`, `chosen` and `failure`; with `Gibbs`,
+        also `posterior`.
+        """
+        self._position("to_frame")
+        return as_frame(self._summary())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write this result to one file of arrays and JSON, for `bj.load`.
+
+        The file is replaced whole or not at all. Your own functions are not written: `load` takes
+        them again.
+
+        Raises:
+            TypeError: If a part can be kept only by `pickle`, as a scikit-learn estimator can.
+        """
+        from boundjax._selection.saving import save  # that module builds a Selection
+
+        self._position("save")
+        save(self, path)
+
+    def _repr_html_(self) -> str | None:
+        return as_html(self._summary()) if self._is_readable() else None
+
     def __str__(self) -> str:
         if not self._is_readable():
             return (
@@ -150,16 +187,20 @@ class Selection:
         columns = (
             np.asarray(c).tolist() for c in (self.weights, self.empirical_risks, self.bounds)
         )
+        shares = [None] * len(self.names)
+        if self.posterior is not None:
+            shares = np.asarray(self.posterior.class_weights).tolist()
         rows = tuple(
-            Row(name, q, empirical, bound, failures.get(name))
-            for name, q, empirical, bound in zip(self.names, *columns, strict=True)
+            Row(name, q, empirical, bound, failures.get(name), share)
+            for name, q, empirical, bound, share in zip(self.names, *columns, shares, strict=True)
         )
         certificate = self.certificate
         heading = f"{self.method} ({certificate.theorem}) on {int(certificate.n):,} certifying rows"
         risk = _RISK_NAMES.get(type(self.loss).__name__, "risk")
+        clipping = ""
         if ends := getattr(self.loss, "ends", None):
-            risk += " (with values clipped to [{:g}, {:g}])".format(*map(float, ends))
-        return Summary(heading, rows, int(self.index), certificate.sentence(risk))
+            clipping = " (with values clipped to [{:g}, {:g}])".format(*map(float, ends))
+        return Summary(heading, rows, int(self.index), certificate.sentence(risk + clipping), risk)
 
     def _position(self, wanted: str) -> int:
         if is_traced(self.index) or np.ndim(self.index):

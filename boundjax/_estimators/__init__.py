@@ -1,0 +1,1 @@
+"""The scikit-learn estimators. Only `boundjax.sklearn` imports this, since it needs an extra."""
