@@ -86,16 +86,16 @@ def prior_around(params, spread):
 
 
 def train_posterior(model, prior, data, *, delta, epochs):
-    """Move the prior's mean to minimise the bound, with a sigmoid of the margin for the error."""
+    """Minimise the bound from the prior, with a sigmoid of the margin for the error."""
     n = len(data[1])
 
-    # Steps are taken in units of the prior's scale, in which the divergence is round.
-    def posterior(shift):
-        move = lambda mean, log_scale, shift: mean + jnp.exp(log_scale) * shift  # noqa: E731
-        return bj.Gaussian(jax.tree.map(move, prior.mean, prior.log_scale, shift), prior.log_scale)
+    # The mean moves in units of the prior's scale, in which the divergence is round.
+    def posterior(change):
+        shift = jax.tree.map(lambda u, log: u * jnp.exp(log), change.mean, prior.log_scale)
+        return jax.tree.map(jnp.add, prior, bj.Gaussian(shift, change.log_scale))
 
-    def objective(shift, x, y, key):
-        gaussian, right = posterior(shift), jax.nn.one_hot(y, 10, dtype=bool)
+    def objective(change, x, y, key):
+        gaussian, right = posterior(change), jax.nn.one_hot(y, 10, dtype=bool)
         scores = model.apply(gaussian.sample(key), x)
         margins = scores.sum(1, where=right) - scores.max(1, where=~right, initial=-jnp.inf)
         risk = jax.nn.sigmoid(-4 * margins).mean()
@@ -104,7 +104,8 @@ def train_posterior(model, prior, data, *, delta, epochs):
     def optimizer(steps):
         return optax.sgd(optax.linear_schedule(1 / steps, 0, steps))
 
-    start = jax.tree.map(jnp.zeros_like, prior.mean)
+    zeros = jax.tree.map(jnp.zeros_like, prior.mean)
+    start = bj.Gaussian(zeros, zeros)
     return posterior(minimise(objective, start, optimizer, data, epochs=epochs, batch=250))
 
 

@@ -6,7 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
+from boundjax._posterior import gaussian_forward
 from boundjax._posterior.gaussian import Gaussian
 from boundjax._posterior.gaussian_forward import sampled_forward
 
@@ -17,15 +19,15 @@ OFFSETS = np.arange(4, dtype=np.float32)
 
 def normals_drawn(apply, mean, row):
     """How many normal numbers one draw takes."""
-    counted, normal = [], jax.random.normal
+    counted = []
 
-    def counting(key, shape, dtype):
-        counted.append(int(np.prod(shape)))
-        return normal(key, shape, dtype)
+    def counting(key, count):
+        counted.append(count)
+        return jnp.zeros(count)
 
     forward = sampled_forward(apply, Gaussian(mean, 0.0), row)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jax.random, "normal", counting)
+        patch.setattr(gaussian_forward, "standard_normals", counting)
         jax.eval_shape(forward, jax.random.key(0), row)
     return sum(counted)
 
@@ -118,3 +120,11 @@ def test_a_deep_network_matches_draws_made_in_numpy():
     expected = np.einsum("di,dij,dj->d", np.maximum(ROW @ w[0] + w[1], 0), w[2], w[3])
     for level in np.quantile(expected, [0.05, 0.3, 0.7, 0.95]):
         assert np.mean(outputs <= level) == pytest.approx(np.mean(expected <= level), abs=0.02)
+
+
+def test_the_noise_is_normal_out_to_its_tails():
+    draw = jax.jit(gaussian_forward.standard_normals, static_argnums=1)
+    noise = np.asarray(draw(jax.random.key(0), 400_000), float)
+    assert stats.kstest(noise, "norm").pvalue > 1e-3
+    for tail in (noise > 3.5, noise < -3.5):
+        assert stats.binomtest(int(tail.sum()), len(noise), stats.norm.sf(3.5)).pvalue > 1e-3
