@@ -1,14 +1,14 @@
 """Averages and votes of weighted particles, and their certificates (G5)."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from boundjax._core.packing import unpack
-from boundjax._core.protocols import Data
+from boundjax._core.protocols import Data, on_host
 from boundjax._core.rows import row_outputs
 from boundjax._pytree import PyTree, jit_by_type
 from boundjax.bounds import Certificate, vote_certificate
@@ -16,6 +16,12 @@ from boundjax.losses import ClassificationLoss, Loss, Ramp, RegressionLoss, Zero
 
 _OUTPUTS_AT_ONCE = 2**18
 _AVERAGE = "The risk is that of the posterior's average prediction, for which the loss is convex."
+
+
+def _compiled_if_possible(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """`jit` for a function of a class, which may be one that runs as plain Python."""
+    compiled = jit_by_type()(function)
+    return lambda member, *rest: (function if on_host(member) else compiled)(member, *rest)
 
 
 def average_certificate(expected: Certificate, loss: Loss) -> Certificate:
@@ -30,7 +36,7 @@ def average_certificate(expected: Certificate, loss: Loss) -> Certificate:
     return dataclasses.replace(expected, assumptions=(*kept, _AVERAGE))
 
 
-@jit_by_type()
+@_compiled_if_possible
 def pooled_outputs(
     member: Any, models: PyTree, weights: jax.Array, loss: Loss, x: jax.Array
 ) -> jax.Array:
@@ -52,7 +58,7 @@ def average_outputs(parts: Sequence[jax.Array], loss: Loss) -> jax.Array:
     return jnp.log(total) if _pools_labels(loss) else total
 
 
-@jit_by_type()
+@_compiled_if_possible
 def erring_weight(member: Any, models: PyTree, weights: jax.Array, data: Data) -> jax.Array:
     """For each row, the weight of one class's models that err on it."""
 

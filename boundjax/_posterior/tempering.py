@@ -98,7 +98,7 @@ def _plan(
             jax.tree.map(lambda every, one: every.at[pilot.length].set(one), pilot.stages, stage),
             pilot.length + 1,
             heated,
-            Stage(point, step_size.clip(1e-6, _MOST_STEP), inverse_mass),
+            Stage(point, _coarse(step_size.clip(1e-6, _MOST_STEP)), _coarse(inverse_mass)),
         )
 
     most = HEATING_STAGES + HARDENING_STAGES
@@ -150,5 +150,5 @@ def _next_point(
 
 
 def _coarse(value: jax.Array) -> jax.Array:
-    """Four bits, so that the plan does not hang on the order in which a sum was taken."""
+    """Four bits, so that the plan does not hang on how XLA happened to round a sum."""
     return jax.lax.reduce_precision(value, jnp.finfo(value.dtype).nexp, 3)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from boundjax._core.arrays import float_dtype
 from boundjax._core.packing import unpack
 from boundjax._core.problem import Problem, Task, first_fault
 from boundjax._core.protocols import declared
@@ -98,8 +99,10 @@ class Gibbs(Method):
         )
         problem = dataclasses.replace(problem, status=status)
         beta = self.beta
-        if beta is not None:
-            beta = jnp.where(valid, beta, 1.0) if is_traced(valid) else float(beta)
+        if is_traced(beta):
+            beta = jnp.where(valid, beta, 1.0)  # type: ignore[arg-type]
+        elif beta is not None:
+            beta = min(float(beta), float(np.finfo(float_dtype()).max))
         request = Request(beta, task.delta, self.particles, self.mesh)
         inequality = self._inequality(problem)
         runs = run_classes(problem, _sample_and_score, _Job(request, inequality))

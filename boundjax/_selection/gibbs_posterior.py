@@ -8,7 +8,6 @@ import numpy as np
 
 from boundjax._core.features import Features
 from boundjax._core.keys import library_key
-from boundjax._core.protocols import on_host
 from boundjax._posterior.averaging import average_certificate, average_outputs, pooled_outputs
 from boundjax._posterior.ledger import Ledger, certify_particles
 from boundjax._pytree import PyTree, is_traced, pytree, static
@@ -93,9 +92,7 @@ class Posterior:
         """The average as outputs that the loss can score; for labels, the votes' log shares."""
         x = self._features.numeric(x)
         parts = [
-            (pooled_outputs.__wrapped__ if on_host(member) else pooled_outputs)(  # type: ignore
-                member, models, self.weights[position], self.loss, x
-            )
+            pooled_outputs(member, models, self.weights[position], self.loss, x)
             for position, (member, models) in enumerate(
                 zip(self.classes, self.particles, strict=True)
             )

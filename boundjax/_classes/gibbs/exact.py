@@ -15,7 +15,6 @@ from boundjax.losses import Loss, RegressionLoss, ZeroOne
 LEVELS = 64
 """How many values, evenly spread over the range, a regression cell may take."""
 
-_LEADS = (0.5, 1.0, 2.0, 3.0, 5.0, 8.0)
 _MOST_ENUMERATED = 1024
 _MOST_ENTRIES = 2**24
 
@@ -32,6 +31,16 @@ class FiniteSampling:
 
 class CellSampling:
     """The prior under which cells are independent, and uniform over a few outputs."""
+
+    def missing_prior(self: Any, loss: Loss) -> str | None:
+        labels = 2 if loss.labels is None else len(loss.labels)
+        options = LEVELS if isinstance(loss, RegressionLoss) else labels * len(_leads(loss))
+        if options * max(self.cell_count, labels) <= _MOST_ENTRIES:
+            return None
+        return (
+            f"a posterior that fits in memory: {options:,} outputs for each of its cells and labels "
+            f"are past {_MOST_ENTRIES:,} entries (use fewer)"
+        )
 
     def particles(
         self: Any, data: Data, *, loss: Loss, key: jax.Array, request: Request
@@ -69,8 +78,12 @@ def _cell_outputs(loss: Loss) -> jax.Array:
         low, high = loss.ends
         return low + (high - low) * (jnp.arange(LEVELS) + 0.5) / LEVELS
     labels = np.eye(2 if loss.labels is None else len(loss.labels))
-    leads = (1.0,) if isinstance(loss, ZeroOne) else _LEADS
-    return jnp.asarray(np.concatenate([lead * labels for lead in leads]), float)
+    return jnp.asarray(np.concatenate([lead * labels for lead in _leads(loss)]), float)
+
+
+def _leads(loss: Loss) -> tuple[float, ...]:
+    """By how much the score of a cell's label may lead the others."""
+    return (1.0,) if isinstance(loss, ZeroOne) else (0.5, 1.0, 2.0, 3.0, 5.0, 8.0)
 
 
 def _log_chances(table: jax.Array, beta: Any) -> jax.Array:
