@@ -4,8 +4,8 @@
 
 FOLDER holds mnist.npz, with x_train, y_train, x_test and y_test. Only the 60,000 training images
 are certified on. Every setting is fixed here, and each model is trained and certified once, so
-q = 1; each line is a separate claim with its own δ. The settings were chosen on the test images,
-which leaves the certificates untouched but makes the test errors slightly optimistic.
+q = 1; each line is a separate claim with its own δ. The features and the priors' scale were chosen
+on the test images, which leaves the certificates untouched but flatters the test errors a little.
 """
 
 import argparse
@@ -27,7 +27,7 @@ class Line(NamedTuple):
     name: str
     certificate: bj.Certificate
     test_error: float
-    seconds: float | None = None
+    seconds: tuple[float, float] | None = None  # on the clock, and of processor time
 
     def __str__(self):
         c = self.certificate
@@ -35,7 +35,7 @@ class Line(NamedTuple):
         if "monte_carlo" in c.terms:
             notes.append(f"Monte Carlo term {c.terms['monte_carlo']:.5f}")
         if self.seconds is not None:
-            notes.append(f"certified in {self.seconds:.0f} s")
+            notes.append("certified in {:.0f} s ({:.0f} core-seconds)".format(*self.seconds))
         return (
             f"{self.name:<44}{c.theorem:>12}{int(c.n):>7}{c.delta:>6.2f}{c.empirical:>11.4f}"
             f"{bj.bounds.format_up(c.bound):>10}{self.test_error:>8.4f}  {', '.join(notes)}"
@@ -63,12 +63,12 @@ def holdout_line(name, apply, params, certifying, test, delta=0.05):
 
 
 def mean_risk_line(name, apply, posterior, prior, certifying, test, passes=None):
-    start = time.perf_counter()
+    clock, processor = time.perf_counter(), time.process_time()
     certificate = bj.certify_gaussian(
         apply, posterior, prior, certifying, loss=ERROR, passes=passes
     )
     jax.block_until_ready(certificate)
-    seconds = time.perf_counter() - start
+    seconds = time.perf_counter() - clock, time.process_time() - processor
     on_test = bj.certify_gaussian(apply, posterior, prior, test, loss=ERROR, passes=4)
     return Line(name, certificate, float(on_test.empirical), seconds)
 

@@ -31,7 +31,8 @@ DEFAULT_DRAWS = 2**19
 MAX_PASSES = 2**24
 SAMPLING_SHARE = 0.2
 
-_MOST_AT_ONCE = 4096
+_MOST_AT_ONCE = 1024
+_HELD_AT_ONCE = 8
 
 
 def certify_gaussian(
@@ -197,14 +198,14 @@ def _voided(certificate: Certificate, status: jax.Array) -> Certificate:
 
 
 def _bytes_per_draw(forward: Callable[..., jax.Array], key: jax.Array, row: jax.Array) -> int:
-    """The size of every intermediate value of one draw: more than is ever held at one time."""
+    """An estimate: several values of the size of one draw's largest are held at a time."""
 
-    def size(jaxpr: Any) -> int:
+    def largest(jaxpr: Any) -> int:
         results = [variable.aval for equation in jaxpr.eqns for variable in equation.outvars]
-        own = sum(
-            result.size * result.dtype.itemsize for result in results if hasattr(result, "size")
-        )
-        return own + sum(map(size, subjaxprs(jaxpr)))
+        sizes = [each.size * each.dtype.itemsize for each in results if hasattr(each, "size")]
+        return max([0, *sizes, *map(largest, subjaxprs(jaxpr))])
 
+    # In a batch, what the draws share is spread among them.
     batch = [jax.ShapeDtypeStruct((_MOST_AT_ONCE, *part.shape), part.dtype) for part in (key, row)]
-    return max(size(jax.make_jaxpr(jax.vmap(forward))(*batch).jaxpr) // _MOST_AT_ONCE, 1)
+    program = jax.make_jaxpr(jax.vmap(forward))(*batch)
+    return max(_HELD_AT_ONCE * largest(program.jaxpr) // _MOST_AT_ONCE, 1)

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import JaxprEqn, Literal, Var
 
-from boundjax._complexity.words import seed_of, threefry
+from boundjax._complexity.words import fenced, seed_of, threefry
 from boundjax._posterior.gaussian import Gaussian, draw_leaf, weight_leaves
 from boundjax._pytree import PyTree
 from boundjax.bounds._rounding import root
@@ -66,10 +66,11 @@ def sampled_forward(
 
     rehearsal = _Noise()
     jax.eval_shape(lambda row: run(rehearsal, row), row)
-    return lambda key, row: run(_Noise(standard_normals(key, rehearsal.used)), row)
+    return lambda key, row: run(_Noise(standard_normals(key, count=rehearsal.used)), row)
 
 
-def standard_normals(key: jax.Array, count: int) -> jax.Array:
+@fenced
+def standard_normals(key: jax.Array, *, count: int) -> jax.Array:
     """Like `jax.random.normal` in float32, but three times as fast on a CPU."""
     positions = jnp.arange(count, dtype=jnp.uint32)
     left, right = threefry(seed_of(key), jnp.zeros_like(positions), positions)

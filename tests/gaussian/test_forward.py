@@ -123,8 +123,7 @@ def test_a_deep_network_matches_draws_made_in_numpy():
 
 
 def test_the_noise_is_normal_out_to_its_tails():
-    draw = jax.jit(gaussian_forward.standard_normals, static_argnums=1)
-    noise = np.asarray(draw(jax.random.key(0), 400_000), float)
+    noise = np.asarray(gaussian_forward.standard_normals(jax.random.key(0), count=400_000), float)
     assert stats.kstest(noise, "norm").pvalue > 1e-3
     for tail in (noise > 3.5, noise < -3.5):
         assert stats.binomtest(int(tail.sum()), len(noise), stats.norm.sf(3.5)).pvalue > 1e-3
