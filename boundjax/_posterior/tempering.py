@@ -144,11 +144,11 @@ def _next_point(
         _LEAST_HARDENING, _MOST_HARDENING
     )
     is_last = (stride(heat * (hard - soft)) >= 1) | (softness < _LEAST_SOFTNESS)
-    hardened = jnp.stack([heat, jnp.where(is_last, 0, softness * (1 - share))])
+    hardened = jnp.stack([heat, jnp.where(is_last, 0, _coarse(softness * (1 - share), 7))])
     heated = pilot.heated | ~(warmer < goal) | (pilot.length + 1 >= HEATING_STAGES)
     return jnp.where(pilot.heated, hardened, jnp.stack([warmer, softness])), heated
 
 
-def _coarse(value: jax.Array) -> jax.Array:
-    """Four bits, so that the plan does not hang on how XLA happened to round a sum."""
-    return jax.lax.reduce_precision(value, jnp.finfo(value.dtype).nexp, 3)
+def _coarse(value: jax.Array, bits: int = 4) -> jax.Array:
+    """`value` to a few bits, so that no plan hangs on how XLA rounds, which a mesh can change."""
+    return jax.lax.reduce_precision(value, jnp.finfo(value.dtype).nexp, bits - 1)

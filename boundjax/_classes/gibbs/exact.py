@@ -38,7 +38,7 @@ class CellSampling:
         if options * max(self.cell_count, labels) <= _MOST_ENTRIES:
             return None
         return (
-            f"a posterior that fits in memory: {options:,} outputs for each of its cells and labels "
+            f"a posterior that fits in memory: {options:,} outputs for each cell and label "
             f"are past {_MOST_ENTRIES:,} entries (use fewer)"
         )
 
