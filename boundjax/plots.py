@@ -11,6 +11,7 @@ import numpy as np
 from boundjax._complexity import Complexity
 from boundjax._report import charts
 from boundjax._report.charts import Axes
+from boundjax._selection.gibbs_posterior import Posterior
 from boundjax.bounds import Certificate, Status
 
 __all__ = ["certificate_against_n", "class_weights", "suprema"]
@@ -22,10 +23,11 @@ def class_weights(posterior: Any, betas: Any = None, *, ax: Axes = None) -> Axes
     Args:
         posterior: A `Posterior`, or a `Selection` made with `Gibbs`.
         betas: The values of β. By default, three decades up to ten times the posterior's own.
+            Sampled classes' weights are reliable only near that β, which is marked.
         ax: The axes to draw on.
     """
     posterior = getattr(posterior, "posterior", posterior)
-    if not hasattr(posterior, "class_weights_at"):
+    if not isinstance(posterior, Posterior):
         raise TypeError(
             "posterior must come from bj.gibbs, or from bj.select with method=bj.Gibbs()."
         )

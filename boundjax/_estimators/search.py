@@ -69,7 +69,7 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         delta: The probability with which the certificate may fail.
         prior: The weights q, in the order of `ParameterGrid(param_grid)`. Uniform by default.
         inequality: As for `bj.Holdout`.
-        random_state: The seed of the split, and of estimators that have none; `None` is a fixed one.
+        random_state: The seed of the split, and of estimators that have none; `None` is fixed.
         progress: Whether a long search shows a progress bar on a terminal.
 
     Attributes:

@@ -33,7 +33,7 @@ def draw_selection(summary: Summary, ax: Axes) -> Axes:
 
     def bars(start: Any, end: Any, colour: str, winner: str, label: str) -> Any:
         colours = [winner if position == chosen else colour for position in sound]
-        ax.barh(sound, end - start, 0.9 if crowded else 0.7, start, color=colours, label=label)
+        ax.barh(sound, end - start, 1 if crowded else 0.7, start, color=colours, label=label)
         return import_extra("matplotlib.patches", "plot").Patch(color=colour, label=label)
 
     handles = [
@@ -57,11 +57,11 @@ def draw_selection(summary: Summary, ax: Axes) -> Axes:
     ax.set_ylim(len(rows) - 0.4, -0.6)
     ax.set_xlim(low, low + 1.18 * (bounds.max(initial=rows[chosen].bound) - low or 1))
     ax.set_xlabel(summary.risk)
-    ax.set_title(textwrap.fill(summary.heading, 60), fontsize=10, pad=22)
+    ax.set_title(textwrap.fill(summary.heading, 60), fontsize=10, loc="right", pad=22)
     ax.legend(
         handles=handles,
-        loc="lower center",
-        bbox_to_anchor=(0.5, 1),
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
         ncols=4,
         frameon=False,
         fontsize=8,
@@ -85,7 +85,7 @@ def draw_class_weights(
     handles = [lines[position] for position in named] + others[:1]
     if beta is not None and betas.min() <= beta <= betas.max():
         handles.append(ax.axvline(beta, color="dimgrey", linestyle=":", label=f"β = {beta:.3g}"))
-    ax.set(xlabel="inverse temperature β", ylabel="posterior weight", ylim=(-0.02, 1.02))
+    ax.set(xlabel="inverse temperature β", ylabel="posterior weight")
     ax.set_xscale("log" if betas.min() > 0 else "linear")
     ax.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)
     return ax

@@ -68,7 +68,7 @@ def loss_template(loss: Any, labels: Labels | None, saved_type: str | None) -> L
 
 def class_template(member: Any, loss: Loss, x_shape: tuple[int, ...]) -> Any:
     """A class with the structure that shaping gave it. Nothing is computed."""
-    if own_name(member) or on_host(member) or not isinstance(member, Shapeable):
+    if on_host(member) or not isinstance(member, Shapeable):
         return member
     return _structure_from(member.shape, loss, x_shape)
 

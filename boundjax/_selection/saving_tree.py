@@ -15,11 +15,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from boundjax._classes.centred import Centred
 from boundjax._core.features import Features
 from boundjax._labels import Labels
+from boundjax._posterior.ledger import Ledger
 from boundjax._selection.saving_archive import Unreadable
 
-_PRIVATE_TYPES = {"Features": Features, "Labels": Labels}
+_PRIVATE_TYPES = {"Centred": Centred, "Features": Features, "Labels": Labels, "Ledger": Ledger}
 _NEVER_SAVED = ("Learner",)
 # NumPy's format has no name for these, so they are stored as their bits.
 _NARROW_FLOATS = {"bfloat16": jnp.bfloat16}
@@ -28,7 +30,7 @@ _NARROW_FLOATS = {"bfloat16": jnp.bfloat16}
 @functools.cache
 def own_types() -> dict[str, type]:
     """All that a file can ask to have built: the public dataclasses, and a few of their parts."""
-    import boundjax  # The public names are the stable ones, and only the top of the package has them.
+    import boundjax  # Only the top of the package has the public names, which are stable.
 
     modules = (boundjax, boundjax.losses)
     public = {name: getattr(module, name) for module in modules for name in module.__all__}

@@ -1,0 +1,36 @@
+site_name: boundjax
+theme:
+  name: material
+  font: false
+nav:
+  - index.md
+  - Choosing a method: methods.md
+  - Model classes: classes.md
+  - Guarantees: guarantees.md
+  - Gibbs posteriors: gibbs.md
+  - Training loops: training-loops.md
+  - Certified networks: networks.md
+  - scikit-learn and tables: scikit-learn.md
+  - Results: results.md
+  - Adding a class or a method: extending.md
+  - Performance: performance.md
+  - Theory: theory.md
+  - Architecture: architecture.md
+  - API reference: reference.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_options: {warnings: false}
+            filters: ["!^_"]
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+markdown_extensions:
+  - tables
+  - pymdownx.superfences
+  - pymdownx.arithmatex: {generic: true}
+extra_javascript:
+  - https://cdn.jsdelivr.net/npm/mathjax@3/es5/tex-mml-chtml.js

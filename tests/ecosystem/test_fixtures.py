@@ -1,0 +1,18 @@
+"""Files that an earlier boundjax wrote still load, and give what they gave."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import boundjax as bj
+from ecosystem.make_fixtures import SUPPLIED, observed
+
+VERSION_1 = Path(__file__).parent / "version_1"
+
+
+@pytest.mark.parametrize("name", ["holdout", "srm", "gibbs", "own"])
+def test_a_version_1_file_loads(name):
+    found = observed(bj.load(VERSION_1 / f"{name}.bjx", **SUPPLIED.get(name, {})))
+    for what, expected in json.loads((VERSION_1 / f"{name}.json").read_text()).items():
+        assert found[what] == pytest.approx(expected, rel=1e-4, abs=1e-5), what
