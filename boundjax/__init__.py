@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from boundjax import bounds, families, losses, priors
+from boundjax import bounds, extend, families, losses, plots, priors
 from boundjax._classes.centred import Centred
 from boundjax._classes.finite import Finite
 from boundjax._classes.intervals import Intervals
@@ -23,7 +23,6 @@ from boundjax._core.family import Family
 from boundjax._core.split import Split
 from boundjax._posterior.gaussian import Gaussian, pac_bayes_objective
 from boundjax._posterior.gaussian_certificates import certify_draw, certify_gaussian
-from boundjax._posterior.particles import Particles
 from boundjax._selection.complexity import Ascent, rademacher
 from boundjax._selection.countable import select_countable
 from boundjax._selection.external import certify, select_losses
@@ -31,7 +30,6 @@ from boundjax._selection.gibbs import gibbs
 from boundjax._selection.gibbs_method import Gibbs
 from boundjax._selection.gibbs_posterior import Posterior
 from boundjax._selection.holdout import Holdout
-from boundjax._selection.method import Method, Outcome
 from boundjax._selection.objectives import certify_params, objective, penalty
 from boundjax._selection.saving import load
 from boundjax._selection.select import Interrupted, select
@@ -59,10 +57,7 @@ __all__ = [
     "Learner",
     "Linear",
     "Logistic",
-    "Method",
-    "Outcome",
     "Parametric",
-    "Particles",
     "Partition",
     "Posterior",
     "Pruning",
@@ -76,6 +71,7 @@ __all__ = [
     "certify_draw",
     "certify_gaussian",
     "certify_params",
+    "extend",
     "families",
     "gibbs",
     "load",
@@ -83,6 +79,7 @@ __all__ = [
     "objective",
     "pac_bayes_objective",
     "penalty",
+    "plots",
     "priors",
     "rademacher",
     "rademacher_finite",

@@ -1,4 +1,4 @@
-"""Conditions that raise when their values are known, and void a certificate when they are traced."""
+"""Conditions that raise if their values are known, and void a certificate if they are traced."""
 
 from collections.abc import Iterable
 from numbers import Integral

@@ -4,6 +4,7 @@ from boundjax._core.problem import Problem, Task
 from boundjax._core.protocols import Capacity, outputs_of
 from boundjax._core.resources import Resources
 from boundjax._core.runs import Runs, run_classes
+from boundjax._posterior.particles import Particles, Request
 from boundjax._pytree import pytree, static
 from boundjax._selection.method import Method, Outcome
 
@@ -11,7 +12,9 @@ __all__ = [
     "Capacity",
     "Method",
     "Outcome",
+    "Particles",
     "Problem",
+    "Request",
     "Resources",
     "Runs",
     "Task",

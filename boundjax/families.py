@@ -1,8 +1,9 @@
 """Ready families of model classes."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
-from boundjax import _gibbs_families
+from boundjax._classes.centred import Centred
 from boundjax._classes.kernel_ridge import KernelRidge
 from boundjax._classes.logistic import Logistic
 from boundjax._classes.mlp import MLP
@@ -30,18 +31,19 @@ def classifiers(method: Method = Holdout()) -> Family:  # noqa: B008
     >>> classifiers().names
     ('logistic, strong penalty', 'logistic, weak penalty', 'kernel', 'network')
     """
-    if isinstance(method, Gibbs):
-        return _gibbs_families.classifiers()
     if isinstance(method, SRM):
         return Family([Logistic(10.0, standardize=True), *prunings()])
-    return Family(
-        {
-            "logistic, strong penalty": Logistic(10.0, standardize=True),
-            "logistic, weak penalty": Logistic(0.1, standardize=True),
-            "kernel": KernelRidge(1.0, 0.03, kernel="matern", centres=_CENTRES, standardize=True),
-            "network": MLP((128,), weight_decay=0.03, standardize=True),
-        }
-    )
+    curved = {
+        "kernel": KernelRidge(1.0, 0.03, kernel="matern", centres=_CENTRES, standardize=True),
+        "network": MLP((128,), weight_decay=0.03, standardize=True),
+    }
+    if isinstance(method, Gibbs):
+        return _centred({"logistic": Logistic(1.0, standardize=True)} | curved)
+    straight = {
+        "logistic, strong penalty": Logistic(10.0, standardize=True),
+        "logistic, weak penalty": Logistic(0.1, standardize=True),
+    }
+    return Family(straight | curved)
 
 
 def regressors(method: Method = Holdout()) -> Family:  # noqa: B008
@@ -50,18 +52,19 @@ def regressors(method: Method = Holdout()) -> Family:  # noqa: B008
     For `Holdout`: ridge regression, a Laplace kernel and a network. For `SRM`: ridge regression and
     pruned trees. For `Gibbs`: linear, kernel and network models under fitted priors.
     """
-    if isinstance(method, Gibbs):
-        return _gibbs_families.regressors()
     if isinstance(method, SRM):
         return Family([Ridge(10.0, standardize=True), *prunings()])
-    return Family(
-        {
-            "ridge, strong penalty": Ridge(30.0, standardize=True),
-            "ridge, weak penalty": Ridge(0.1, standardize=True),
-            "kernel": KernelRidge(1.0, 0.1, kernel="laplace", centres=_CENTRES, standardize=True),
-            "network": MLP((128, 128), weight_decay=0.1, standardize=True),
-        }
-    )
+    curved = {
+        "kernel": KernelRidge(1.0, 0.1, kernel="laplace", centres=_CENTRES, standardize=True),
+        "network": MLP((128, 128), weight_decay=0.1, standardize=True),
+    }
+    if isinstance(method, Gibbs):
+        return _centred({"ridge": Ridge(1.0, standardize=True)} | curved)
+    straight = {
+        "ridge, strong penalty": Ridge(30.0, standardize=True),
+        "ridge, weak penalty": Ridge(0.1, standardize=True),
+    }
+    return Family(straight | curved)
 
 
 def histograms(
@@ -78,3 +81,7 @@ def prunings(leaves: Iterable[int] | None = None, depth: int = 6) -> Family:
     """
     leaves = (2**level for level in range(depth + 1)) if leaves is None else leaves
     return Family(Pruning(count, depth) for count in leaves)
+
+
+def _centred(members: dict[str, Any]) -> Family:
+    return Family({name: Centred(member) for name, member in members.items()})

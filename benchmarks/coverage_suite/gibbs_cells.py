@@ -31,7 +31,7 @@ class BadlySampled:
         )
         stages = smc.Stage(jnp.array([50.0, 0.1]), jnp.array([0.05, 30.0]), jnp.ones((2, 32)))
         cloud, acceptance, _ = smc.run(target, stages, 2, count=request.count, key=key)
-        return bj.Particles(cloud.positions, cloud.log_weights, acceptance=acceptance)
+        return bj.extend.Particles(cloud.positions, cloud.log_weights, acceptance=acceptance)
 
 
 def particle_risks(world, posterior):

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boundjax._core.arrays import as_features, column_names, in_column_order, unpack_pair
+from boundjax._core.arrays import as_features, column_names, in_column_order, take_rows, unpack_pair
 from boundjax._core.family import Family, resolve_weights
 from boundjax._core.features import Features, fitted_copy
 from boundjax._core.keys import library_key
@@ -94,16 +94,20 @@ def prepare(
 
     needs = _what_needs_rows(family, loss, preprocess)
     numeric = not all(map(takes_raw_rows, family))
+    data, known_y = _with_known_targets_apart(data, key)
     raw, floats, features = _read_rows(
         data, fit_share(max(needs.values(), default=0.0)), needs, preprocess, numeric, key
     )
     if trains_on_fit and raw.fit is None:
         raise ValueError("Split.fit is None, but this method trains on it. Give it some rows.")
     if classifies(loss, family.members, labels):
-        loss = with_labels(
-            loss, labels, _label_sources(raw, trains_on_fit), _label_counts(family, floats)
-        )
-    targets = [None if rows is None else encoded(loss, rows[1]) for rows in (raw.fit, raw.certify)]
+        sources = _label_sources(raw, trains_on_fit) if known_y is None else [known_y]
+        loss = with_labels(loss, labels, sources, _label_counts(family, floats))
+
+    def encode(y: Any) -> Any:
+        return encoded(loss, y) if known_y is None else take_rows(encoded(loss, known_y), y)
+
+    targets = [None if rows is None else encode(rows[1]) for rows in (raw.fit, raw.certify)]
     labels_valid: Any = True
     if loss.labels is not None and raw.fit is not None:
         message = "y holds a label that is not in labels=, among the fit rows. List every label."
@@ -148,6 +152,14 @@ def _what_needs_rows(family: Family, loss: Loss, preprocess: Any) -> dict[str, f
     if preprocess is not None:
         needs["preprocess"] = SMALL_RESERVE
     return {what: share for what, share in needs.items() if share}
+
+
+def _with_known_targets_apart(data: Any, key: jax.Array | None) -> tuple[Any, Any]:
+    """A traced shuffle would hide a known y, so the rows' numbers are shuffled in its place."""
+    if isinstance(data, Split) or not is_traced(library_key(key, "split")):
+        return data, None
+    x, y = unpack_pair(data)
+    return (data, None) if is_traced(y) else ((x, np.arange(len(y))), y)
 
 
 def _read_rows(

@@ -93,7 +93,7 @@ def run_classes(problem: Problem, work: Work, *arguments: PyTree) -> Runs:
     if not done:
         position, first = next(iter(thrown.items()))
         raise ValueError(
-            f"No class could be fitted. {problem.family.names[position]} raised {_text(first)}"
+            f"No class could be fitted. {problem.family.names[position]} raised {error_text(first)}"
         ) from first
     classes, results = zip(*(done.get(i, (m, None)) for i, m in enumerate(members)), strict=True)
     statuses = [
@@ -105,11 +105,11 @@ def run_classes(problem: Problem, work: Work, *arguments: PyTree) -> Runs:
         )
         for position, member in enumerate(members)
     ]
-    errors = tuple(_text(thrown[i]) if i in thrown else None for i in range(len(members)))
+    errors = tuple(error_text(thrown[i]) if i in thrown else None for i in range(len(members)))
     return Runs(classes, results, stack(*statuses), errors)
 
 
-def _text(error: Exception) -> str:
+def error_text(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"
 
 

@@ -43,7 +43,11 @@ def minimise_convex(objective: Objective, start: PyTree, *, steps: int = 300) ->
         return jax.lax.while_loop(lambda carry: carry[3] & (carry[4] < steps), step, start)[0]
 
     def solve_tangent(hessian: Callable[[jax.Array], jax.Array], right: jax.Array) -> jax.Array:
-        return jax.scipy.sparse.linalg.cg(hessian, right)[0]
+        def by_cg(product: Any, right: jax.Array) -> jax.Array:
+            return jax.scipy.sparse.linalg.cg(product, right)[0]
+
+        # `cg` alone cannot be transposed here: its start counts as a function of `right`.
+        return jax.lax.custom_linear_solve(hessian, right, by_cg, symmetric=True)
 
     return unravel(jax.lax.custom_root(jax.grad(value_of), vector, solve, solve_tangent))
 

@@ -166,7 +166,7 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         self.n_splits_ = 1
         if self.verbose > 0:
             print(self.selection_)
-        vars(self).pop("refitted_estimator_", None)
+        self.__dict__.pop("refitted_estimator_", None)
         if self.refit:
             warnings.warn(_REFIT_WARNING, UserWarning, stacklevel=2)
             every_row = grid.training_params(params, np.arange(len(y)), len(y))
@@ -178,7 +178,7 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         check_is_fitted(self)
         predictions = self.best_estimator_.predict(self.selection_._features.raw(X))
         ends = getattr(self.selection_.loss, "ends", None)
-        return predictions if ends is None else np.clip(predictions, *map(float, ends))
+        return predictions if ends is None else np.clip(predictions, float(ends[0]), float(ends[1]))
 
     def score(self, X: Any, y: Any) -> float:
         """The measure of `best_score_`, on other rows. Greater is better."""

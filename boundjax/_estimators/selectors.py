@@ -123,7 +123,7 @@ class CertifiedClassifier(ClassifierMixin, _Selector):
         best_index_: The position of the chosen class.
         classes_: The labels in y, sorted.
 
-    >>> import boundjax as bj
+    >>> import numpy as np, boundjax as bj
     >>> X = np.linspace(0, 1, 1000)[:, None]
     >>> model = CertifiedClassifier([bj.Stumps()]).fit(X, np.where(X[:, 0] > 0.5, "hi", "lo"))
     >>> model.predict([[0.1], [0.9]]).tolist(), model.bound_ < 0.03
@@ -171,7 +171,7 @@ class CertifiedRegressor(RegressorMixin, _Selector):
     `bj.families.regressors` and `bj.losses.Squared()` as the defaults. `score` is R², as in all of
     scikit-learn, and is not what `bound_` bounds.
 
-    >>> import boundjax as bj
+    >>> import numpy as np, boundjax as bj
     >>> X = np.linspace(0, 1, 1000)[:, None]
     >>> model = CertifiedRegressor([bj.Ridge(1e-3)], loss=bj.losses.Squared(0, 2))
     >>> model.fit(X, 2 * X[:, 0]).predict([[0.25], [9.0]]).round(2).tolist()

@@ -14,6 +14,7 @@ from tqdm import tqdm
 from boundjax._classes.learner import Learner
 from boundjax._core.problem import Problem
 from boundjax._core.rows import losses_of
+from boundjax._core.runs import error_text
 from boundjax._selection.holdout import Holdout, certify_candidates, settled
 from boundjax._selection.method import Outcome
 from boundjax.bounds import Status
@@ -111,6 +112,6 @@ def judge(problem: Problem, method: Holdout, trials: Sequence[Trial]) -> Outcome
         *loss.range,
         inequality=settled(method.inequality, counts_errors=isinstance(loss, ZeroOne)),
     )
-    errors = tuple(t.error and f"{type(t.error).__name__}: {t.error}" for t in trials)
+    errors = tuple(None if t.error is None else error_text(t.error) for t in trials)
     fits = tuple(trial.estimator for trial in trials)
     return Outcome(tuple(shaped_learners(problem)), fits, certificates, criterion, errors)

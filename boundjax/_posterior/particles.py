@@ -84,10 +84,7 @@ class HasParticles(Protocol):
 def map_particles(
     function: Callable[[Any], Any], items: PyTree, mesh: Mesh | None, block: int = BLOCK
 ) -> PyTree:
-    """`vmap(function)(items)`, spread over a mesh.
-
-    The blocks are the same on any number of devices, and so the roundings are too.
-    """
+    """`vmap(function)(items)`, a block at a time, spread over a mesh."""
     count = len(jax.tree.leaves(items)[0])
     block = min(block, count)
     stride = block * (1 if mesh is None else mesh.size)

@@ -123,9 +123,7 @@ def advance(
 
     living = cloud.log_weights > -jnp.inf
     reports = jnp.where(living[:, None], jnp.column_stack([accepted, jnp.square(gradients)]), 0)
-    # Summed in one order, whatever XLA fuses: the pilot would amplify a different rounding.
-    totals, _ = jax.lax.scan(lambda total, row: (total + row, None), reports[0], reports[1:])
-    means = totals / living.sum().clip(1)
+    means = reports.sum(axis=0) / living.sum().clip(1)
     return cloud, Progress(means[0], variance, means[1:])
 
 

@@ -81,7 +81,7 @@ def _plan(
     start_key, key = jax.random.split(key)
     cloud = smc.start(target, count, start_key)
     # A mean deviation, since a prior may have no variance.
-    widest = _coarse(2 * abs(cloud.positions - cloud.positions.mean(axis=0)).mean(axis=0)) ** 2
+    widest = (2 * abs(cloud.positions - cloud.positions.mean(axis=0)).mean(axis=0)) ** 2
 
     def mass_for(squared_gradient: jax.Array) -> jax.Array:
         return 1 / (squared_gradient + 0.25 / widest)
@@ -98,14 +98,12 @@ def _plan(
             jax.tree.map(lambda every, one: every.at[pilot.length].set(one), pilot.stages, stage),
             pilot.length + 1,
             heated,
-            Stage(point, _coarse(step_size.clip(1e-6, _MOST_STEP)), _coarse(inverse_mass)),
+            Stage(point, step_size.clip(1e-6, _MOST_STEP), inverse_mass),
         )
 
     most = HEATING_STAGES + HARDENING_STAGES
     gradients = jax.vmap(jax.grad(target.log_prior))(cloud.positions)
-    first = Stage(
-        jnp.arange(2.0), jnp.full((), 0.4, float), mass_for(_coarse((gradients**2).mean(axis=0)))
-    )
+    first = Stage(jnp.arange(2.0), jnp.full((), 0.4, float), mass_for((gradients**2).mean(axis=0)))
     stages = jax.tree.map(lambda leaf: jnp.zeros((most, *leaf.shape)), first)
     pilot = _Pilot(cloud, stages, jnp.int32(0), jnp.bool_(False), first)
     return jax.lax.while_loop(
@@ -131,12 +129,10 @@ def _next_point(
     def stride(change: jax.Array) -> jax.Array:
         """How much of this change of the potentials one stage can take."""
         spread = jnp.sqrt(mean(jnp.square(change - mean(change))))
-        return _coarse(_STRIDE / jnp.nan_to_num(spread).clip(1e-20))
+        return _STRIDE / jnp.nan_to_num(spread).clip(1e-20)
 
-    beta = choose_beta(_coarse(mean(hard)), _coarse(mean(jnp.log(weights) - cloud.log_weights)))
-    goal = jnp.minimum(
-        jnp.nan_to_num(beta).clip(0, _MOST_HEAT), _MOST_POTENTIAL / _coarse(mean(abs(soft)))
-    )
+    beta = choose_beta(mean(hard), mean(jnp.log(weights) - cloud.log_weights))
+    goal = jnp.minimum(jnp.nan_to_num(beta).clip(0, _MOST_HEAT), _MOST_POTENTIAL / mean(abs(soft)))
     warming = jnp.where(heat > 0, stride(soft).clip(heat / 50, heat), stride(soft))
     warmer = jnp.minimum(heat + warming, jnp.maximum(goal, heat))
 
@@ -144,11 +140,6 @@ def _next_point(
         _LEAST_HARDENING, _MOST_HARDENING
     )
     is_last = (stride(heat * (hard - soft)) >= 1) | (softness < _LEAST_SOFTNESS)
-    hardened = jnp.stack([heat, jnp.where(is_last, 0, _coarse(softness * (1 - share), 7))])
+    hardened = jnp.stack([heat, jnp.where(is_last, 0, softness * (1 - share))])
     heated = pilot.heated | ~(warmer < goal) | (pilot.length + 1 >= HEATING_STAGES)
     return jnp.where(pilot.heated, hardened, jnp.stack([warmer, softness])), heated
-
-
-def _coarse(value: jax.Array, bits: int = 4) -> jax.Array:
-    """`value` to a few bits, so that no plan hangs on how XLA rounds, which a mesh can change."""
-    return jax.lax.reduce_precision(value, jnp.finfo(value.dtype).nexp, bits - 1)

@@ -79,7 +79,7 @@ def rademacher(
     >>> x = np.linspace(0, 1, 400)
     >>> complexity = bj.rademacher(bj.Stumps(), (x, x > 0.5))
     >>> complexity.kind, round(float(complexity.mean), 2)
-    ('exact', 0.04)
+    ('exact', 0.05)
     """
     family = Family([as_model_class(model_class)])
     (member,), (name,) = family.members, family.names

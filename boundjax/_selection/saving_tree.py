@@ -15,13 +15,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boundjax._classes.centred import Centred
 from boundjax._core.features import Features
 from boundjax._labels import Labels
 from boundjax._posterior.ledger import Ledger
 from boundjax._selection.saving_archive import Unreadable
 
-_PRIVATE_TYPES = {"Centred": Centred, "Features": Features, "Labels": Labels, "Ledger": Ledger}
+_PRIVATE_TYPES = {"Features": Features, "Labels": Labels, "Ledger": Ledger}
 _NEVER_SAVED = ("Learner",)
 # NumPy's format has no name for these, so they are stored as their bits.
 _NARROW_FLOATS = {"bfloat16": jnp.bfloat16}
@@ -191,7 +190,8 @@ class Decoder:
         if slots != len(nodes):
             raise Mismatch(f"{place} holds {slots} arrays or numbers, but {len(nodes)} were saved")
         saved = map(self.decode, nodes)
-        return structure.unflatten([next(saved) if _is_data(leaf) else leaf for leaf in leaves])
+        filled = [next(saved) if _is_data(leaf) else leaf for leaf in leaves]
+        return jax.tree.unflatten(structure, filled)
 
 
 def _is_array(value: Any) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from boundjax._classes.learner import Learner, is_estimator
 from boundjax._core.family import Family, as_family
@@ -181,10 +182,10 @@ def as_selection(
     )
     if is_traced(certificates.status, index):
         return result
-    if (certificates.status == Status.NOT_RUN).any():
+    if (np.asarray(certificates.status) == Status.NOT_RUN).any():
         raise Interrupted(result)
     report = " ".join(f"{name}: {cause}" for name, cause in list(result.failures.items())[:3])
-    if result.certificate.status != Status.OK:
+    if int(result.certificate.status) != Status.OK:
         raise ValueError(f"No candidate could be certified. {report}")
     if report:
         message = f"{len(result.failures)} of {len(names)} candidates failed, and lose. {report}"

@@ -250,7 +250,7 @@ class Selection:
 def entry(certificates: Certificate, index: jax.Array) -> Certificate:
     """One certificate of a batch."""
     leaves, structure = jax.tree.flatten(certificates)
-    return structure.unflatten(_entries(leaves, index))
+    return jax.tree.unflatten(structure, _entries(leaves, index))
 
 
 @jax.jit

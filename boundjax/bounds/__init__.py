@@ -2,7 +2,7 @@
 
 Everything here works under `jit`, `vmap` and `grad`, and no value raises an error. Given a bad one,
 a `*_certificate` is vacuous and has a `Status`, an inversion returns 1, and a statement returns
-infinity or a vacuous bound. The labels V1 to G5 are those of the manual's page on theory.
+infinity or a vacuous bound. The labels V1 to G6 are those of the manual's page on theory.
 """
 
 from boundjax.bounds._betting import betting_bound

@@ -1,4 +1,4 @@
-"""One particle's certificate from the tail of its own losses (G6), proved in docs/gibbs.md."""
+"""One particle's certificate from the tail of its own losses (G6), proved in docs/theory.md."""
 
 import functools
 import math

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 import pytest
+from ecosystem.make_fixtures import SUPPLIED, observed
 
 import boundjax as bj
-from ecosystem.make_fixtures import SUPPLIED, observed
 
 VERSION_1 = Path(__file__).parent / "version_1"
 

@@ -207,7 +207,9 @@ def test_what_only_pickle_can_keep_is_refused_and_pickles_across_processes(own_r
         with pytest.raises(TypeError, match=r"pickle\.dump"):
             result.save(tmp_path / "result.bjx")
     assert not list(tmp_path.iterdir())
-    assert_same(pickle.loads(pickle.dumps(own_result)), own_result)
+    again = pickle.loads(pickle.dumps(own_result))
+    assert_same(jax.tree.leaves(again), jax.tree.leaves(own_result))
+    np.testing.assert_array_equal(again.outputs(X), own_result.outputs(X))
 
     program = (
         "import pickle, sys; results, x = pickle.load(sys.stdin.buffer); "

@@ -84,9 +84,14 @@ def test_logistic_is_properly_weighted_for_the_error_rate(sampler):
     assert (ratios.mean(axis=0) > (0.9 if sampler == "smc" else 0.5)).all()
 
 
+def above(cut, x):
+    return x[:, 0] - cut
+
+
+MESH = jax.make_mesh((len(jax.devices()),), ("particles",))
 CAUCHY_CUT = bj.Parametric(
     lambda key, x: jnp.zeros(()),
-    lambda cut, x: x[:, 0] - cut,
+    above,
     prior_sample=jax.random.cauchy,
     prior_log_density=jax.scipy.stats.cauchy.logpdf,
 )
@@ -96,11 +101,12 @@ def cauchy_posterior(beta, **options):
     return bj.gibbs([CAUCHY_CUT], (X, LABELS), beta=beta, loss=ZeroOne(), **options)
 
 
-def test_a_cauchy_prior_has_the_exact_evidence_within_its_error():
+@pytest.mark.parametrize("mesh", [None, MESH], ids=["one device", "a mesh"])
+def test_a_cauchy_prior_has_the_exact_evidence_within_its_error(mesh):
     edges = np.r_[-np.inf, np.sort(X[:, 0]), np.inf]
     errors = ((X[:, 0] > edges[:-1, None]) != LABELS).sum(axis=1)
     exact = special.logsumexp(-0.5 * errors, b=np.diff(stats.cauchy.cdf(edges)))
-    posterior = cauchy_posterior(0.5)
+    posterior = cauchy_posterior(0.5, mesh=mesh)
     assert abs(posterior.log_evidence[0] - exact) < 4 * posterior.evidence_error[0] < 1.5
     assert 0.2 < posterior.acceptance[0] < 1 and posterior.effective_sample_size[0] > 16
 
@@ -112,11 +118,12 @@ def test_smc_has_no_nan_at_extremes(beta):
     assert posterior.expected_certificate.bound < (0.5 if beta else 1)
 
 
-def test_the_device_count_changes_nothing():
-    mesh = jax.make_mesh((2, 2), ("draws", "rows"))
-    alone, spread = cauchy_posterior(0.5), cauchy_posterior(0.5, mesh=mesh)
-    np.testing.assert_allclose(spread.particles[0], alone.particles[0], atol=1e-4)
-    np.testing.assert_allclose(spread.log_evidence, alone.log_evidence, atol=1e-4)
+def test_a_mesh_changes_no_count_of_errors():
+    family = [bj.Finite(above, np.linspace(-2, 2, 37))]
+    alone, spread = (
+        bj.gibbs(family, (X, LABELS), beta=0.5, loss=ZeroOne(), mesh=mesh) for mesh in (None, MESH)
+    )
+    np.testing.assert_array_equal(spread.weights, alone.weights)
     np.testing.assert_array_equal(spread.predict(X), alone.predict(X))
 
 

@@ -80,6 +80,16 @@ def test_jit_and_vmap_agree_with_plain_calls(method):
     assert "batched" in str(batch)
 
 
+@pytest.mark.parametrize("labels", [(-1, 1), ("no", "yes"), (2**40, 2**40 + 1)])
+def test_known_labels_are_read_even_if_the_shuffle_is_traced(labels):
+    def run(key):
+        return bj.select(FAMILY[:1], (X, np.array(labels)[Y]), key=key)
+
+    traced, plain = jax.jit(run)(jax.random.key(1)), run(jax.random.key(1))
+    assert traced.loss.labels.values == labels and traced.bound == pytest.approx(float(plain.bound))
+    assert (traced.predict(X) == plain.predict(X)).all()
+
+
 def test_a_result_predicts_under_jit_in_the_users_labels():
     result = bj.select(FAMILY[::-1], (X, 2 * Y - 1))
     assert (jax.jit(lambda r, x: r.predict(x))(result, X) == result.predict(X)).all()
