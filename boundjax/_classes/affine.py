@@ -1,5 +1,7 @@
 """What `Linear`, `Logistic` and `Ridge` share: outputs w·x + b."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 
@@ -30,6 +32,13 @@ class Affine(Normed):
 
 
 def affine(params: Params, inputs: jax.Array) -> jax.Array:
+    weights, intercept = jnp.shape(params["weights"]), jnp.shape(params["intercept"])
+    # An intercept that was broadcast would count only once in the norm.
+    if len(weights) > 2 or math.prod(weights[1:]) != math.prod(intercept):
+        raise ValueError(
+            f"params has weights of shape {weights} and an intercept of shape {intercept}. "
+            "Give each output one column of weights and one intercept."
+        )
     return inputs @ params["weights"] + params["intercept"]
 
 

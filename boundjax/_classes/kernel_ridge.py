@@ -10,6 +10,7 @@ from boundjax._classes.affine import affine
 from boundjax._classes.kernels import (
     KernelFunction,
     bandwidth_key,
+    gram,
     kernel_requirements,
     pick_centres,
     quick_gram,
@@ -79,11 +80,14 @@ class KernelRidge(Scaled):
 
     def apply(self, params: Params, x: jax.Array) -> jax.Array:
         """The outputs for a batch of rows."""
-        return affine(params, self._gram(self.inputs(x, params), params["centres"]))
+        inputs = self.inputs(x, params)
+        return affine(params, gram(self.kernel, self._length(inputs), inputs, params["centres"]))
 
     def _gram(self, a: jax.Array, b: jax.Array) -> jax.Array:
-        unit = a.shape[1] ** 0.5 if self.standardize else 1
-        return quick_gram(self.kernel, unit * self.bandwidth, a, b)
+        return quick_gram(self.kernel, self._length(a), a, b)
+
+    def _length(self, inputs: jax.Array) -> Scalar:
+        return self.bandwidth * (inputs.shape[1] ** 0.5 if self.standardize else 1)
 
 
 def _factor(matrix: jax.Array, ridge: Scalar) -> jax.Array:

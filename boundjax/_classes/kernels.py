@@ -39,7 +39,7 @@ def gram(kernel: str | KernelFunction, bandwidth: Scalar, a: jax.Array, b: jax.A
 def quick_gram(
     kernel: str | KernelFunction, bandwidth: Scalar, a: jax.Array, b: jax.Array
 ) -> jax.Array:
-    """`gram` by one matmul, which cancels digits: for fits that no norm has to vouch for."""
+    """`gram` by one matmul, which cancels digits: for fitting, and never for predicting."""
     if callable(kernel):
         return gram(kernel, bandwidth, a, b)
     origin = b.mean(axis=0)

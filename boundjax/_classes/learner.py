@@ -1,5 +1,6 @@
 """Any learning algorithm with `fit` and `predict`, such as scikit-learn's."""
 
+import copy
 import dataclasses
 from typing import Any, ClassVar
 
@@ -67,22 +68,25 @@ class Learner:
 
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Any:
         """A copy of the estimator, fitted on `data`. A `random_state` of `None` is set by `key`."""
+        y = np.asarray(data[1])
+        seed = None if key is None else int(jax.random.bits(key, dtype=np.uint16))
+        return self._fitted(data[0], y if loss.labels is None else loss.labels.spell(y), seed)
+
+    def _fitted(self, x: Any, y: Any, seed: int | None, /, **fit_params: Any) -> Any:
         estimator = unfitted_copy(self.estimator)
-        if key is not None and hasattr(estimator, "get_params"):
-            seed = int(jax.random.bits(key, dtype=np.uint16))
+        if hasattr(estimator, "get_params"):
             unseeded = [
                 name
                 for name, value in estimator.get_params().items()
                 if name.split("__")[-1] == "random_state" and value is None
             ]
             estimator.set_params(**dict.fromkeys(unseeded, seed))
-        y = np.asarray(data[1])
-        estimator.fit(_on_host(data[0]), y if loss.labels is None else loss.labels.spell(y))
+        estimator.fit(_own_copy(x), _own_copy(y), **fit_params)
         return estimator
 
     def apply(self, params: Any, x: Any) -> np.ndarray:
         """The fitted estimator's predictions, as values or as a score for each label."""
-        x = _on_host(x)
+        x = _own_copy(x)
         if self.labels is None:
             return np.asarray(params.predict(x), float)
         if not self.scores:
@@ -117,5 +121,6 @@ def _needs_scores(loss: Loss) -> bool:
     return loss.labels is not None and not isinstance(loss, ZeroOne)
 
 
-def _on_host(x: Any) -> Any:
-    return np.asarray(x) if isinstance(x, jax.Array) else x
+def _own_copy(rows: Any) -> Any:
+    """An estimator may write to its input (`copy=False`), and the next must not see that."""
+    return np.array(rows) if isinstance(rows, jax.Array) else copy.deepcopy(rows)

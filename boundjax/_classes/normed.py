@@ -125,7 +125,8 @@ def root(squares: jax.Array) -> jax.Array:
 
 def length(*arrays: jax.Array) -> jax.Array:
     """The ℓ2 norm of all the arrays' entries together, from above."""
-    return root(sum(total(jnp.square(jnp.ravel(array))) for array in arrays))  # type: ignore
+    underflow = 4 * sum(map(jnp.size, arrays)) * jnp.finfo(jnp.float32).tiny
+    return root(sum((total(jnp.square(jnp.ravel(array))) for array in arrays), underflow))
 
 
 def euclidean_complexity(inputs: jax.Array, width: int) -> jax.Array:

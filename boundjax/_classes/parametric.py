@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 
 from boundjax._classes.gibbs import ParametricSampling
 from boundjax._classes.normed import contraction_factor, lacks_contraction, lipschitz_envelope
-from boundjax._core.packing import is_float, pack, unpack
+from boundjax._core.packing import is_array, is_float, pack, unpack
 from boundjax._core.protocols import Capacity, Data
 from boundjax._core.rows import label_count_of
 from boundjax._core.training import minimise_stochastic
@@ -155,14 +155,17 @@ class Parametric(ParametricSampling):
         assert self.complexity is not None
         loss, x = lipschitz_envelope(loss), data[0]
         width = jnp.size(self.apply(params, x[:1]))
-        pairs = zip(
-            *(jax.tree.leaves(pack(p)) for p in (params, self.project(params, loss=loss))),
-            strict=True,
-        )
-        unmoved = [jnp.allclose(a, b, rtol=1e-5, atol=0) for a, b in pairs if is_float(a)]
+        pairs = zip(*map(jax.tree.leaves, (params, self.project(params, loss=loss))), strict=True)
+        unmoved = [jnp.allclose(a, b, rtol=1e-5, atol=0) for a, b in pairs if _is_numeric(a)]
         # The slack covers a model that rounding has left just outside its class.
         complexity = round_up(1.0001 * contraction_factor(loss, width) * self.complexity(x))
         return Capacity(complexity, loss, holds_model=jnp.array(unmoved).all())
+
+
+def _is_numeric(leaf: Any) -> bool:
+    if is_array(leaf):
+        return not jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return isinstance(leaf, int | float)
 
 
 def _in_mode(params: PyTree, mode: str) -> PyTree:

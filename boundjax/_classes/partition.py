@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -131,7 +132,7 @@ class Histogram(CellSampling, Cellwise):
 
     bins: int = static()
     features: Sequence[int] = static(default=(0,))
-    ends: Any = dataclasses.field(default=None, kw_only=True, repr=False)
+    edges: Any = dataclasses.field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "features", tuple(self.features))
@@ -148,21 +149,26 @@ class Histogram(CellSampling, Cellwise):
         ]
 
     def reserve(self) -> float:
-        return SMALL_RESERVE if self.ends is None else 0.0
+        return SMALL_RESERVE if self.edges is None else 0.0
 
     def shape(self, data: Data | None, *, loss: Loss | None = None, key: Any = None) -> Self:
         """This class with its grid laid over `data`, which must not be certified on."""
-        if self.ends is not None or data is None:
+        if self.edges is not None or data is None:
             return self
         columns = self._columns(data[0])
-        return dataclasses.replace(self, ends=(columns.min(axis=0), columns.max(axis=0)))
+        low, high = columns.min(axis=0)[:, None], columns.max(axis=0)[:, None]
+        # A shade low, so that a whole number on an edge is in the upper bin despite rounding.
+        edges = low + (high - low) * ((jnp.arange(1, self.bins) - 1e-4) / self.bins)
+        # Rows are only ever compared with these very numbers. Any arithmetic on a row could round
+        # differently at prediction, and move a value that lies on an edge to another cell.
+        return dataclasses.replace(self, edges=jax.lax.optimization_barrier(edges))
 
     def cell_of(self, x: jax.Array) -> jax.Array:
-        if self.ends is None:
+        if self.edges is None:
             raise ValueError("The grid is not laid yet. Use the class that `shape(rows)` returns.")
-        low, high = self.ends
-        position = (self._columns(x) - low) / jnp.where(high > low, high - low, 1)
-        bins = jnp.clip(position * self.bins, 0, self.bins - 1).astype(jnp.int32)
+        method = "compare_all" if self.bins <= 64 else "scan"
+        bin_of = functools.partial(jnp.searchsorted, side="right", method=method)
+        bins = jax.vmap(bin_of, (0, 1), 1)(self.edges, self._columns(x))
         return (bins * self.bins ** jnp.arange(len(self.features))).sum(axis=1)
 
     def _columns(self, x: jax.Array) -> jax.Array:

@@ -90,8 +90,8 @@ def as_features(x: Any) -> Any:
     return features[:, None] if features.ndim == 1 else features
 
 
-def as_values(y: Any) -> Any:
-    """Regression targets as floats, unless rounding them would hide a model's errors."""
+def as_values(y: Any, ends: Any = None) -> Any:
+    """Regression targets as floats, unless rounding them would hide errors between `ends`."""
     if is_traced(y):
         return jnp.asarray(y, float)
     try:
@@ -103,7 +103,12 @@ def as_values(y: Any) -> Any:
         ) from None
     with np.errstate(over="ignore"):
         values = exact.astype(float_dtype())
-    if np.abs(values - exact).max() > 1e-4 * (np.ptp(exact) or np.abs(exact).max()):
+    lost, spread = np.abs(values - exact), np.ptp(exact) or np.abs(exact).max()
+    if ends is not None and not is_traced(ends):
+        low, high = map(float, ends)
+        lost = np.abs(values.astype(float).clip(low, high) - exact.clip(low, high))
+        spread = min(spread, high - low)
+    if lost.max() > 1e-4 * spread or not np.isfinite(values).all():
         raise ValueError(
             f"y cannot be held in {values.dtype} without losing its variation. Subtract a fixed "
             "offset from it or rescale it, or enable JAX's 64-bit mode."

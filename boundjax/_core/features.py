@@ -6,8 +6,12 @@ import inspect
 from collections.abc import Hashable
 from typing import Any
 
-from boundjax._core.arrays import as_features, in_column_order, row_count
+import numpy as np
+
+from boundjax._core.arrays import as_features, in_column_order, row_count, take_rows
 from boundjax._pytree import is_traced
+
+_SPOT_CHECK_ROWS = 16
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -25,7 +29,7 @@ class Features:
             return x
         if is_traced(x):
             raise TypeError("preprocess cannot run under jit. Call this outside jit.")
-        transformed = self.preprocess.transform(x)
+        transformed = self.preprocess.transform(copy.deepcopy(x))  # It may work in place.
         if row_count(transformed, "What preprocess returns") != row_count(x):
             raise ValueError("preprocess changed the number of rows. It must keep every row.")
         return transformed
@@ -33,6 +37,17 @@ class Features:
     def numeric(self, x: Any) -> Any:
         """x as an array of floats, with rows of the shape that the model was fitted on."""
         return self.checked(as_features(self.raw(x)))
+
+    def require_separate_rows(self, x: Any, features: np.ndarray) -> None:
+        """Refuse a preprocessor whose `features` for some rows of x change without the others."""
+        few = np.arange(min(len(features) // 2, _SPOT_CHECK_ROWS) or 1)
+        alone, among = as_features(self.raw(take_rows(x, few))), features[few]
+        slack = 1e-3 * np.abs(features).max(axis=0)
+        if alone.shape != among.shape or (np.abs(alone - among) > slack).any():
+            raise ValueError(
+                "preprocess gives a row other features in another batch, which voids the "
+                "certificate. Learn its statistics in `fit`, and use no others in `transform`."
+            )
 
     def checked(self, features: Any) -> Any:
         if self.row_shape is not None and features.shape[1:] != self.row_shape:
@@ -67,5 +82,5 @@ def fitted_copy(preprocess: Any, x: Any, y: Any) -> Any:
         )
     fitted = unfitted_copy(preprocess)
     takes_targets = len(inspect.signature(fitted.fit).parameters) > 1
-    fitted.fit(*((x, y) if takes_targets else (x,)))
+    fitted.fit(*copy.deepcopy((x, y) if takes_targets else (x,)))
     return fitted

@@ -192,13 +192,15 @@ def _read_rows(
 
     columns = column_names((raw.fit or raw.certify)[0])
     fitted = None if preprocess is None else fitted_copy(preprocess, *raw.fit)
-    raw = _map_features(Features(columns, None, fitted).raw, raw)
+    as_given, raw = raw, _map_features(Features(columns, None, fitted).raw, raw)
     if not numeric:
         return raw, raw, Features(columns, None, fitted)
     if floats is None:
         names = column_names((raw.fit or raw.certify)[0])
         floats = _map_features(lambda x: as_features(in_column_order(x, names)), raw)
     features = Features(columns, (floats.fit or floats.certify)[0].shape[1:], fitted)
+    if fitted is not None:
+        features.require_separate_rows(as_given.certify[0], floats.certify[0])
     return raw, _map_features(features.checked, floats), features
 
 

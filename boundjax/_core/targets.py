@@ -128,4 +128,5 @@ def encoded(loss: Loss, y: Any) -> Any:
         return loss.labels.encode(y)
     if not isinstance(loss, RegressionLoss) and y.dtype.kind in "biu":
         return y
-    return as_values(y)
+    given = isinstance(loss, RegressionLoss) and loss.has_ends
+    return as_values(y, (loss.low, loss.high) if given else None)  # type: ignore[attr-defined]

@@ -176,6 +176,8 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """The certified model's labels, or its values, clipped to the loss's range."""
         check_is_fitted(self)
+        if is_classifier(self):  # A loss on scores certifies their argmax, which may differ.
+            return self.selection_.predict(X)
         predictions = self.best_estimator_.predict(self.selection_._features.raw(X))
         ends = getattr(self.selection_.loss, "ends", None)
         return predictions if ends is None else np.clip(predictions, float(ends[0]), float(ends[1]))

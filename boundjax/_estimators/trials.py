@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 from tqdm import tqdm
 
@@ -72,15 +71,9 @@ def run_trials(problem: Problem, job: Job, **parallel: Any) -> list[Trial]:
 
 
 def _trial(learner: Learner, job: Job) -> Trial:
-    estimator, start = clone(learner.estimator), time.perf_counter()
-    unseeded = [
-        name
-        for name, value in estimator.get_params().items()
-        if name.split("__")[-1] == "random_state" and value is None
-    ]
+    start = time.perf_counter()
     try:
-        estimator.set_params(**dict.fromkeys(unseeded, job.seed))
-        estimator.fit(*job.training, **job.fit_params)
+        estimator = learner._fitted(*job.training, job.seed, **job.fit_params)
         fitted = time.perf_counter()
         outputs = learner.apply(estimator, job.validation)
         times = fitted - start, time.perf_counter() - fitted

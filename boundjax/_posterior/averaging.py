@@ -55,6 +55,8 @@ def average_outputs(parts: Sequence[jax.Array], loss: Loss) -> jax.Array:
         shapes = sorted({part.shape for part in parts})
         raise ValueError(f"The classes' outputs have shapes {shapes}. To average, give them one.")
     total = sum(parts[1:], parts[0])
+    if isinstance(loss, RegressionLoss):
+        return loss.ends[0] + total
     return jnp.log(total) if _pools_labels(loss) else total
 
 
@@ -76,7 +78,8 @@ def _contribution(outputs: jax.Array, loss: Loss) -> jax.Array:
     """What is averaged: whatever the loss is convex in, or else a vote."""
     outputs = jnp.asarray(outputs, float)
     if isinstance(loss, RegressionLoss):
-        return loss.decode(jnp.nan_to_num(outputs))
+        # Measured from the range's end, since the weights sum to 1 only up to rounding.
+        return loss.decode(jnp.nan_to_num(outputs)) - loss.ends[0]
     scores = outputs.reshape(len(outputs), -1)
     if not _pools_labels(loss):
         return outputs

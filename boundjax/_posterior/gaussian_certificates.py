@@ -119,11 +119,18 @@ def certify_draw(
     ((1,), True)
     """
     inputs = checked_inputs(apply, posterior, prior, data, loss, labels, delta, q)
-    weights = posterior.sample(library_key(key, "gaussian draw"))
+    weights = posterior.sample(_own_key(posterior, library_key(key, "gaussian draw")))
     # Under jit, the barrier makes the weights that are scored the very ones that are returned.
     weights = jax.lax.optimization_barrier(weights) if is_traced(weights) else weights
     cost = posterior.log_density_ratio(prior, weights)
     return weights, _of_draw(_mean_loss(inputs, weights), cost, _setting(inputs))
+
+
+@jax.jit
+def _own_key(posterior: Gaussian, key: jax.Array) -> jax.Array:
+    """New noise for each posterior: descending the bound must not fit one known draw."""
+    leaves = (jnp.asarray(leaf, jnp.float32) for leaf in jax.tree.leaves(posterior))
+    return jax.random.fold_in(key, sum(leaf.view(jnp.uint32).sum() for leaf in leaves))
 
 
 @functools.partial(jax.jit, static_argnames=("passes", "memory"))

@@ -74,6 +74,11 @@ def select_countable(
         family = Family(block)
         for name, member in zip(family.names, family, strict=True):
             enforce(declared(member, "requirements", default=()), name)
+            if declared(member, "reserve") and problem.task.fit is None:
+                raise ValueError(
+                    f"{name} must be shaped on reserved rows, but the first classes asked for "
+                    "none. Pass method=bj.SRM(reserve=0.1)."
+                )
         refuse_unusable(family, method, problem.task.loss)
         weights = prior.weight(len(members) + np.arange(len(block)))
         outcomes.append(method.run(dataclasses.replace(problem, family=family, weights=weights)))

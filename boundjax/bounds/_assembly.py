@@ -114,7 +114,7 @@ def check(
         (good_mean, Status.BAD_LOSSES),
     )
     # Even a broken range must not yield a small bound, or NaN.
-    ceiling = jnp.where(high > -jnp.inf, jnp.where(low > high, low, high), jnp.inf)
+    ceiling = jnp.where(good_range, high, jnp.inf)
     empirical = with_gradient_of(jnp.clip(empirical, safe_low, safe_high), empirical)
     count = jnp.where(good_n, jnp.asarray(n), 0).astype(jnp.int32)
     return Setting(

@@ -29,8 +29,9 @@ _PARTS = 2**15
 
 # Bet j stakes min(cap, scale · √(2 (ln(1/δ) + 1) / n) · ((1 − r)/r)^power) of its wealth. Scale 1
 # and power 1/2 suit 0-1 losses, power 1 a variance that falls like r², and large scales a small
-# variance. Any table is valid if its weights sum to 1, its powers lie in [0, 1] and its caps are
-# under 1. Saved certificates are recomputed with this one: a change needs a new JSON version.
+# variance. Any table is valid if its weights sum to 1 (for G6, each at least 0.05), its powers lie
+# in [0, 1] and its caps are under 1. Saved certificates are recomputed with this one: a change
+# needs a new JSON version.
 _ALL_IN = 1 - 2**-14
 BETS = np.array(
     [
