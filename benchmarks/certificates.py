@@ -111,10 +111,13 @@ def tables(folder: Path, names: list[str], seeds: int) -> None:
 
 
 def data_free(folder: Path, names: list[str]) -> None:
-    """One linear class under N(0, I), with 2% of the rows reserved to scale the features."""
+    """Two labels: one linear class under N(0, I), with 2% of the rows reserved for scaling."""
     print(f"| table | sampler | `Gibbs` (test) | `Holdout()` (test) | seconds |\n{'|---' * 5}|")
+    wins = []
     for name in names:
         train, test = split(*load(folder, name), 0, most_rows=None)
+        if train[1].dtype.kind != "i" or train[1].max() > 1:
+            continue
         is_binary = np.isin(train[0], (0, 1)).all()
         family = [bj.Logistic(1.0, standardize=not is_binary)]
         method = bj.Gibbs(reserve=0.0 if is_binary else 0.02, inequality="tail")
@@ -122,12 +125,16 @@ def data_free(folder: Path, names: list[str]) -> None:
         gibbs = bj.select(family, train, method=method, progress=False)
         float(gibbs.bound)
         seconds = time.perf_counter() - start
+        holdout = bj.select(family, train, progress=False)
+        wins.append(bool(gibbs.bound < holdout.bound))
         cells = (
             f"{bj.bounds.format_up(result.bound, 3)} ({loss_on(result, *test):.3f})"
-            for result in (gibbs, bj.select(family, train, progress=False))
+            for result in (gibbs, holdout)
         )
         sampler = gibbs.posterior.samplers[0]
         print(f"| {name} | {sampler} | {' | '.join(cells)} | {seconds:.0f} |", flush=True)
+        jax.clear_caches()
+    print(f"\nGibbs has the smaller certificate on {sum(wins)} of {len(wins)} tables.")
 
 
 def main() -> None:
@@ -137,10 +144,11 @@ def main() -> None:
     parser.add_argument("--tables", nargs="+", help="the tables' names; all by default")
     parser.add_argument("--seeds", type=int, default=1, help="how many splits to average over")
     arguments = parser.parse_args()
+    names = arguments.tables or table_names(arguments.data)
     if "tables" in arguments.only:
-        tables(arguments.data, arguments.tables or table_names(arguments.data), arguments.seeds)
+        tables(arguments.data, names, arguments.seeds)
     if "data-free" in arguments.only:
-        data_free(arguments.data, arguments.tables or list(GOALS))
+        data_free(arguments.data, names)
     if "mnist" in arguments.only:
         mnist.main(arguments.data)
 

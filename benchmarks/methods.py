@@ -1,6 +1,8 @@
 """The three methods on real tables with the simplest classes, each beside its test error.
 
-python benchmarks/methods.py --data FOLDER
+    python benchmarks/methods.py --data FOLDER
+
+Each table gives 80% of its rows, and the rest are test rows.
 """
 
 import argparse
