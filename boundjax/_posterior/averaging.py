@@ -96,14 +96,15 @@ def _weighted_sum(function: Any, models: PyTree, weights: jax.Array, rows: PyTre
     block = max(1, min(count, _OUTPUTS_AT_ONCE // length))
     slots = jnp.arange(-(-count // block) * block).reshape(-1, block)
 
-    def term(slot: jax.Array) -> jax.Array:
+    def term(slot: jax.Array) -> tuple[jax.Array, jax.Array]:
         weight = jnp.where(slot < count, weights[slot % count], 0)
         values = function(jax.tree.map(lambda leaf: leaf[slot % count], models), rows)
         # A model of weight 0 may have diverged, and must not spread its NaN.
-        return weight * jnp.where(weight > 0, values, 0)
+        return weight, jnp.where(weight > 0, values, 0).astype(weight.dtype)
 
     def add(total: jax.Array, slots: jax.Array) -> tuple[jax.Array, None]:
-        return total + jax.vmap(term)(slots).sum(axis=0), None
+        # On a CPU, a product is ten times faster than a sum over a short first axis.
+        return total + jnp.tensordot(*jax.vmap(term)(slots), axes=1, precision="highest"), None
 
-    shape = jax.eval_shape(term, slots[0, 0])
+    shape = jax.eval_shape(term, slots[0, 0])[1]
     return jax.lax.scan(add, jnp.zeros(shape.shape, shape.dtype), slots)[0]
