@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from boundjax._pytree import is_traced
+from boundjax._pytree import is_traced, unfolded
 
 UNKNOWN = -1
 """The index of a label outside the set. No model predicts it, so it always counts as an error."""
@@ -45,7 +45,7 @@ class Labels:
         """The index of each label in `y`, or `UNKNOWN`."""
         if is_traced(y):
             known = jnp.asarray(self.array)
-            index = jnp.searchsorted(known, y).clip(max=len(self) - 1)
+            index = jnp.searchsorted(known, unfolded(y)).clip(max=len(self) - 1)
             return jnp.where(known[index] == y, index, UNKNOWN).astype(jnp.int32)
         distinct, position = np.unique(np.asarray(y), return_inverse=True)
         indices = {label: index for index, label in enumerate(self.values)}

@@ -73,3 +73,12 @@ def jit_by_type(*static_argnums: int) -> Callable[[Function], Function]:
 def is_traced(*trees: PyTree) -> bool:
     """Whether any leaf is a tracer, whose value cannot be read, and so cannot raise an error."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def unfolded(arrays: T) -> T:
+    """`arrays`, hidden from constant folding. Use it before a bitcast or a `searchsorted`.
+
+    jaxlib 0.10 and 0.11 scramble the bitcast of gathered columns of a constant, such as data
+    that a jitted function closes over.
+    """
+    return jax.lax.optimization_barrier(arrays)

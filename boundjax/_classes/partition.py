@@ -15,7 +15,7 @@ from boundjax._complexity import Complexity, partition_suprema, regression_parti
 from boundjax._core.protocols import SMALL_RESERVE, Data
 from boundjax._core.resources import Resources
 from boundjax._core.rows import row_outputs
-from boundjax._pytree import pytree, static
+from boundjax._pytree import pytree, static, unfolded
 from boundjax._requirements import Requirement, whole
 from boundjax.losses import Loss, RegressionLoss, ZeroOne
 
@@ -168,7 +168,7 @@ class Histogram(CellSampling, Cellwise):
             raise ValueError("The grid is not laid yet. Use the class that `shape(rows)` returns.")
         method = "compare_all" if self.bins <= 64 else "scan"
         bin_of = functools.partial(jnp.searchsorted, side="right", method=method)
-        bins = jax.vmap(bin_of, (0, 1), 1)(self.edges, self._columns(x))
+        bins = jax.vmap(bin_of, (0, 1), 1)(*unfolded((self.edges, self._columns(x))))
         return (bins * self.bins ** jnp.arange(len(self.features))).sum(axis=1)
 
     def _columns(self, x: jax.Array) -> jax.Array:

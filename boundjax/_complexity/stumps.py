@@ -25,6 +25,7 @@ from boundjax._complexity.driver import (
 from boundjax._complexity.result import Complexity, all_finite, conclude
 from boundjax._complexity.words import WORD, fenced, seed_of, sign_words, unpack
 from boundjax._core.resources import Resources
+from boundjax._pytree import unfolded
 
 _RUN = 32
 _BARRED = 64  # Lifts a place between tied rows clear of every cut of its run, within int8.
@@ -51,7 +52,7 @@ def _radix_order(features: jax.Array) -> jax.Array:
     if features.dtype != jnp.float32 or 3 * digit_bits < WORD or features.size < 2**14:
         return _order(features)
     # These words rise as the floats do, and −0.0 lands next to 0.0.
-    bits = jax.lax.bitcast_convert_type(features, jnp.int32)
+    bits = jax.lax.bitcast_convert_type(unfolded(features), jnp.int32)
     keys = (bits ^ ((bits >> 31) | np.int32(-(2**31)))).astype(jnp.uint32)
     gather = functools.partial(jnp.take_along_axis, axis=-1, mode="promise_in_bounds")
     positions = jnp.arange(n, dtype=jnp.uint32)

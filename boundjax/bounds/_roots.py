@@ -6,6 +6,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
+from boundjax._pytree import unfolded
 from boundjax.bounds._rounding import round_up
 
 # The tests are written so that each rounding moves the root by about an ulp of the root.
@@ -27,7 +28,7 @@ def bisect(rejects: Callable[[jax.Array], jax.Array], start: jax.Array) -> jax.A
         rejected = rejects(jax.lax.bitcast_convert_type(middle, start.dtype))
         return jnp.where(rejected, below, middle), jnp.where(rejected, middle, above)
 
-    below = jax.lax.bitcast_convert_type(start, integer)
+    below = jax.lax.bitcast_convert_type(unfolded(start), integer)
     above = jax.lax.bitcast_convert_type(jnp.ones_like(start), integer)
     _, above = jax.lax.fori_loop(0, bits - 2, halve, (below, above))
     return jax.lax.bitcast_convert_type(above, start.dtype)

@@ -134,3 +134,19 @@ def test_descending_the_bound_of_a_draw_does_not_fit_its_noise():
         posterior = step(posterior)
     # With the same noise at every step, ln(posterior / prior) at the draw falls far below 0.
     assert certificate(posterior).inputs["kl"] > -5
+
+
+def test_gathered_columns_that_jit_sees_as_constants_are_not_scrambled():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=(8192, 3)).astype(np.float32)
+    y, key = (x[:, 0] > 0.5).astype(int), jax.random.key(0)
+    grid = bj.Histogram(4, (0, 2)).shape((x, y))
+
+    def compute(x, grid, key):
+        columns = jnp.asarray(x)[:, [0, 2]]
+        suprema = bj.rademacher(bj.Stumps(), (columns, y), draws=32, key=key).suprema
+        return grid.cell_of(x), suprema, bj.bounds.kl_inverse(columns[:64], 0.01)
+
+    constant = jax.jit(lambda grid, key: compute(x, grid, key))(grid, key)
+    for found, expected in zip(constant, jax.jit(compute)(x, grid, key), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-5)
