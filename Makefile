@@ -3,6 +3,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal
+# These tests are always compiled as users' code is. `make test QUICK=` does that for all.
+ARITHMETIC := tests/bounds tests/complexity
+QUICK ?= 1
+
 # The interpreters for `make matrix`.
 OLDEST_PYTHON ?= python3.11
 NEWER_PYTHON ?= python3.12
@@ -13,7 +18,8 @@ demo: $(VENV)/.sklearn
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+	$(PYTEST) $(ARITHMETIC)
+	BOUNDJAX_QUICK_COMPILE=$(QUICK) $(PYTEST) $(addprefix --ignore=,$(ARITHMETIC))
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from ecosystem.make_fixtures import SUPPLIED, observed
 
@@ -15,4 +16,6 @@ VERSION_1 = Path(__file__).parent / "version_1"
 def test_a_version_1_file_loads(name):
     found = observed(bj.load(VERSION_1 / f"{name}.bjx", **SUPPLIED.get(name, {})))
     for what, expected in json.loads((VERSION_1 / f"{name}.json").read_text()).items():
-        assert found[what] == pytest.approx(expected, rel=1e-4, abs=1e-5), what
+        is_text = np.asarray(expected).dtype.kind == "U"
+        close = expected if is_text else pytest.approx(expected, rel=1e-4, abs=1e-5)
+        assert found[what] == close, what
