@@ -2,13 +2,13 @@
 
 import math
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from boundjax._extras import import_extra
-from boundjax._report.table import Summary, one_line
+from boundjax._report.table import Summary, short_names
 from boundjax.bounds import format_up
 
 Axes = Any
@@ -51,8 +51,8 @@ def draw_selection(summary: Summary, ax: Axes) -> Axes:
             weight = "bold" if position == chosen else "normal"
             _note(ax, format_up(row.bound), row.bound, position, weight=weight)
 
-    names = [f"{'★ ' * (at == chosen)}{_label(rows[at].name)}" for at in labelled]
-    ax.set_yticks(labelled, names, fontsize=9)
+    labels = _labels(row.name for row in rows)
+    ax.set_yticks(labelled, [f"{'★ ' * (at == chosen)}{labels[at]}" for at in labelled], fontsize=9)
     ax.get_yticklabels()[labelled.index(chosen)].set(color=_ORANGE, weight="bold")
     ax.set_ylim(len(rows) - 0.4, -0.6)
     ax.set_xlim(low, low + 1.18 * (bounds.max(initial=rows[chosen].bound) - low or 1))
@@ -78,8 +78,9 @@ def draw_class_weights(
     ax = _axes(ax, (8.5, 4))
     named = sorted(np.argsort(-np.nan_to_num(weights).max(axis=0), kind="stable")[: len(_COLOURS)])
     lines = ax.plot(betas, weights, color=_GREY, linewidth=0.6)
+    labels = _labels(names)
     for position, colour in zip(named, _COLOURS, strict=False):
-        lines[position].set(color=colour, linewidth=1.8, zorder=3, label=_label(names[position]))
+        lines[position].set(color=colour, linewidth=1.8, zorder=3, label=labels[position])
     if others := [line for position, line in enumerate(lines) if position not in named]:
         others[0].set_label(f"{len(others)} other{'s' * (len(others) > 1)}")
     handles = [lines[position] for position in named] + others[:1]
@@ -108,10 +109,10 @@ def draw_against_n(curves: Mapping[str, np.ndarray], ax: Axes) -> Axes:
     """For each name, lines through the rows `(n, empirical, bound)` of its array."""
     ax = _axes(ax, (7.5, 4))
     handles = []
-    for position, (name, points) in enumerate(curves.items()):
+    for position, (label, points) in enumerate(zip(_labels(curves), curves.values(), strict=True)):
         n, empirical, bound = points[np.argsort(points[:, 0], kind="stable")].T
         colour = _COLOURS[position % len(_COLOURS)]
-        handles += ax.plot(n, bound, "o-", color=colour, markersize=4, label=_label(name))
+        handles += ax.plot(n, bound, "o-", color=colour, markersize=4, label=label)
         ax.plot(n, empirical, ".--", color=colour, linewidth=1)
         ax.fill_between(n, empirical, bound, color=colour, alpha=0.1, linewidth=0)
     key_colour = _COLOURS[0] if len(curves) == 1 else "dimgrey"
@@ -129,10 +130,10 @@ def _axes(ax: Axes, inches: tuple[float, float]) -> Axes:
     return ax
 
 
-def _label(name: str) -> str:
-    """A name that matplotlib shows as it is: $ would start a formula, and a first _ hide it."""
-    text = one_line(name, _LONGEST_NAME).replace("$", r"\$")
-    return f" {text}" if text.startswith("_") else text
+def _labels(names: Iterable[str]) -> list[str]:
+    """Names that matplotlib shows as they are: $ would start a formula, and a first _ hide one."""
+    texts = [name.replace("$", r"\$") for name in short_names(names, _LONGEST_NAME)]
+    return [f" {text}" if text.startswith("_") else text for text in texts]
 
 
 def _note(ax: Axes, text: str, x: float, y: float, **style: Any) -> None:

@@ -4,6 +4,7 @@ import dataclasses
 import html
 import math
 import textwrap
+from collections.abc import Iterable
 from typing import Any
 
 from boundjax._extras import import_extra
@@ -45,9 +46,10 @@ class Summary:
 
 
 def as_text(summary: Summary) -> str:
+    names = short_names(row.name for row in summary.rows)
     table = [
         ("class", *_header(summary)),
-        *((one_line(row.name), *_figures(row)) for row in summary.rows),
+        *((name, *_figures(row)) for name, row in zip(names, summary.rows, strict=True)),
     ]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = [summary.heading]
@@ -102,11 +104,29 @@ def as_frame(summary: Summary) -> Any:
     return pandas.DataFrame(records, pandas.Index([row.name for row in summary.rows], name="class"))
 
 
-def one_line(name: str, longest: int = _LONGEST_NAME) -> str:
-    """A name with no control characters, and its middle cut out if it is too long."""
-    name = " ".join("".join(c if c.isprintable() else " " for c in name).split())
+def short_names(names: Iterable[str], longest: int = _LONGEST_NAME) -> list[str]:
+    """Names on one line each. Long ones lose their middle, unless only that tells them apart."""
+    whole = [" ".join("".join(c if c.isprintable() else " " for c in n).split()) for n in names]
     half = longest // 2
-    return name if len(name) <= longest else f"{name[: half - 1]}…{name[-half:]}"
+    cut = [n if len(n) <= longest else f"{n[: half - 1]}…{n[-half:]}" for n in whole]
+    alike: dict[str, set[str]] = {}
+    for name, short in zip(whole, cut, strict=True):
+        alike.setdefault(short, set()).add(name)
+    starts = {
+        short: max(_shared_start(min(group), max(group)) - half // 2, 0)
+        for short, group in alike.items()
+        if len(group) > 1
+    }
+    return [
+        f"…{name[starts[short] :][: longest - 2]}…" if short in starts else short
+        for name, short in zip(whole, cut, strict=True)
+    ]
+
+
+def _shared_start(first: str, last: str) -> int:
+    """How many characters two names begin with in common."""
+    pairs = enumerate(zip(first, last, strict=False))
+    return next((position for position, (a, b) in pairs if a != b), len(first))
 
 
 def _header(summary: Summary) -> list[str]:
@@ -121,12 +141,13 @@ def _figures(row: Row) -> list[str]:
 
 
 def _figure(value: float) -> str:
-    return f"{value:#.4g}".rstrip(".")
+    return f"{value:#.4g}".rstrip(".").replace("e+0", "e+").replace("e-0", "e-")
 
 
 def _failures(summary: Summary) -> list[str]:
+    names = short_names(row.name for row in summary.rows)
     return [
-        textwrap.shorten(f"{one_line(row.name)} failed: {row.problem}", _LONGEST_PROBLEM)
-        for row in summary.rows
+        textwrap.shorten(f"{name} failed: {row.problem}", _LONGEST_PROBLEM)
+        for name, row in zip(names, summary.rows, strict=True)
         if row.problem is not None
     ]

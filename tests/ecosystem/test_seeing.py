@@ -49,6 +49,14 @@ def test_the_frame_has_a_row_a_class(result):
     assert frame["failure"].notna().tolist() == [False, False, False, True]
 
 
+def test_long_names_keep_the_part_that_tells_them_apart():
+    settings = ["C=1,", "C=10,", "C=100,"]
+    result = chosen_among([0.5, 0.25, 0.125], [f"{'a' * 50} {c} {'z' * 50}" for c in settings])
+    labels = [label.get_text() for label in result.plot().get_yticklabels()]
+    for shown in (str(result).splitlines()[2:5], labels):
+        assert all(c in line and len(line) < 110 for c, line in zip(settings, shown, strict=True))
+
+
 def test_a_batch_of_results_has_no_table(result):
     batch = jax.tree.map(lambda leaf: np.stack([leaf, leaf]), result)
     assert batch._repr_html_() is None
