@@ -44,7 +44,7 @@ class Tally:
 
     @property
     def refuted(self) -> bool:
-        return self.interval[0] > self.delta
+        return bool(self.interval[0] > self.delta)
 
 
 def run(cell: Cell, trials: int, batch: int = 50) -> Tally:

@@ -5,7 +5,6 @@ from collections.abc import Hashable
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 from jax.tree_util import Partial
 
 from boundjax._classes.affine import affine
@@ -20,6 +19,7 @@ from boundjax._classes.linear import fit_in_ball, into_euclidean_ball
 from boundjax._classes.normed import Normed, rescaled, root, total
 from boundjax._classes.scaling import Params, output_shape, output_units
 from boundjax._complexity import Complexity, kernel_suprema
+from boundjax._core.factors import cholesky, solve_lower
 from boundjax._core.protocols import Data
 from boundjax._core.resources import Resources
 from boundjax._core.rows import map_in_chunks
@@ -84,11 +84,11 @@ class Kernel(Normed):
         with jax.default_matmul_precision("highest"):
             among = self._gram(centres, centres)
             jitter = 2e-6 * jnp.trace(among) + 1e-30
-            factor = jnp.linalg.cholesky(among + jitter * jnp.eye(len(centres)))
-            features = solve_triangular(factor, self._gram(inputs, centres).T, lower=True).T
+            factor = cholesky(among + jitter * jnp.eye(len(centres)))
+            features = solve_lower(factor, self._gram(inputs, centres).T).T
             project = functools.partial(into_euclidean_ball, radius=self.radius)
             params = fit_in_ball(features, y, loss, project, self.steps)
-            params["weights"] = solve_triangular(factor.T, params["weights"])
+            params["weights"] = solve_lower(factor, params["weights"], transposed=True)
         return rescaled(params, unit, 0.0, origin) | {"centres": centres} | carried
 
     def apply(self, params: Params, x: jax.Array) -> jax.Array:

@@ -4,7 +4,6 @@ from collections.abc import Hashable
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve, solve_triangular
 
 from boundjax._classes.affine import affine
 from boundjax._classes.kernels import (
@@ -16,6 +15,7 @@ from boundjax._classes.kernels import (
     quick_gram,
 )
 from boundjax._classes.scaling import Params, Scaled, mean_and_spread, output_shape
+from boundjax._core.factors import cholesky, solve_lower
 from boundjax._core.protocols import Data
 from boundjax._pytree import Scalar, pytree, static
 from boundjax._requirements import Requirement, positive
@@ -65,17 +65,15 @@ class KernelRidge(Scaled):
         among = self._gram(centres, centres)
         # Enough to keep Cholesky's pivots positive through the rounding of the Gram matrix.
         jitter = 1e-6 * jnp.trace(among)
+        ridge = jnp.maximum(self.penalty, jitter)
         with jax.default_matmul_precision("highest"):
             if exact:
-                weights = cho_solve(
-                    (_factor(among, jnp.maximum(self.penalty, jitter)), True), y - mean
-                )
+                weights = _solve(among, ridge, y - mean)
             else:
                 factor = _factor(among, jitter)
-                features = solve_triangular(factor, self._gram(inputs, centres).T, lower=True)
-                normal = _factor(features @ features.T, jnp.maximum(self.penalty, jitter))
-                whitened = cho_solve((normal, True), features @ (y - mean))
-                weights = solve_triangular(factor, whitened, lower=True, trans=1)
+                features = solve_lower(factor, self._gram(inputs, centres).T)
+                whitened = _solve(features @ features.T, ridge, features @ (y - mean))
+                weights = solve_lower(factor, whitened, transposed=True)
         return {"centres": centres, "weights": weights, "intercept": mean} | carried
 
     def apply(self, params: Params, x: jax.Array) -> jax.Array:
@@ -91,4 +89,9 @@ class KernelRidge(Scaled):
 
 
 def _factor(matrix: jax.Array, ridge: Scalar) -> jax.Array:
-    return jax.lax.linalg.cholesky(matrix + ridge * jnp.eye(len(matrix)), symmetrize_input=False)
+    return cholesky(matrix + ridge * jnp.eye(len(matrix)))
+
+
+def _solve(matrix: jax.Array, ridge: Scalar, right: jax.Array) -> jax.Array:
+    factor = _factor(matrix, ridge)
+    return solve_lower(factor, solve_lower(factor, right), transposed=True)

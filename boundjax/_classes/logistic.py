@@ -2,11 +2,11 @@
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 
 from boundjax._classes.affine import Affine, affine, needs_labels
 from boundjax._classes.gibbs import LogisticSampling
 from boundjax._classes.scaling import Params, mean_and_spread, output_shape
+from boundjax._core.factors import cholesky, solve_lower
 from boundjax._core.protocols import Data
 from boundjax._core.training import minimise_convex
 from boundjax._pytree import Scalar, pytree
@@ -76,5 +76,5 @@ def _whitening(centred: jax.Array, penalty: Scalar) -> jax.Array:
         return scale
     scaled = centred * scale
     hessian = jnp.matmul(scaled.T, scaled, precision="highest") / rows
-    factor = jnp.linalg.cholesky(hessian + jnp.diag(damping * scale**2 + 1e-5 * columns))
-    return solve_triangular(factor, jnp.diag(scale), lower=True).T
+    factor = cholesky(hessian + jnp.diag(damping * scale**2 + 1e-5 * columns))
+    return solve_lower(factor, jnp.diag(scale)).T

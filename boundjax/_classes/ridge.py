@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from boundjax._classes.affine import Affine
 from boundjax._classes.gibbs import RidgeSampling
 from boundjax._classes.scaling import Params, mean_and_spread
+from boundjax._core.factors import constant_svd
 from boundjax._core.protocols import Data
 from boundjax._pytree import Scalar, pytree
 from boundjax._requirements import Requirement, positive
@@ -48,7 +49,7 @@ class Ridge(RidgeSampling, Affine):
 
 def _ridge_weights(centred: jax.Array, y: jax.Array, penalty: Scalar) -> jax.Array:
     # The SVD, because XᵀX squares the condition number, which float32 cannot afford.
-    left, singular, right = jnp.linalg.svd(jax.lax.stop_gradient(centred), full_matrices=False)
+    left, singular, right = constant_svd(centred)
     noise = jnp.where(penalty > 0, 0, 16 * jnp.finfo(y.dtype).eps * singular[0])
     inverse = jnp.where(singular > noise, 1 / (singular**2 + jax.lax.stop_gradient(penalty)), 0)
     weights = jax.lax.stop_gradient(right.T @ (inverse * singular * (y @ left)))

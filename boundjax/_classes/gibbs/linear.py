@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from boundjax._classes.affine import with_ones
+from boundjax._core.factors import constant_svd
 from boundjax._core.protocols import Data
 from boundjax._posterior.gaussian import Gaussian
 from boundjax._posterior.particles import Particles, Request
@@ -137,8 +138,8 @@ class RidgeSampling:
 def _axes(inputs: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The SVD, with a full set of right vectors as columns even if there are few rows."""
     rows, columns = inputs.shape
-    padded = jnp.pad(jax.lax.stop_gradient(inputs), ((0, max(columns - rows, 0)), (0, 0)))
-    left, singular, right = jnp.linalg.svd(padded, full_matrices=False)
+    padded = jnp.pad(inputs, ((0, max(columns - rows, 0)), (0, 0)))
+    left, singular, right = constant_svd(padded)
     return left[:rows], singular, right.T
 
 
