@@ -3,9 +3,11 @@
 import dataclasses
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
+from boundjax._integers import USE_64_BITS, wraps
 from boundjax._pytree import is_traced, unfolded
 
 UNKNOWN = -1
@@ -41,10 +43,20 @@ class Labels:
     def numeric(self) -> bool:
         return np.dtype(self.dtype).kind in "biuf"
 
+    def on_device(self) -> jax.Array:
+        """The numeric labels as a JAX array, unless that would change or merge them."""
+        narrowed = self.array.astype(jax.dtypes.canonicalize_dtype(self.dtype))
+        if wraps(self.array) or len(np.unique(narrowed)) < len(self):
+            raise ValueError(
+                f"The labels do not fit JAX's {narrowed.dtype}, as jit and a Bounded loss need "
+                f"them to. Number them from 0, or {USE_64_BITS}."
+            )
+        return jnp.asarray(narrowed)
+
     def encode(self, y: Any) -> Any:
         """The index of each label in `y`, or `UNKNOWN`."""
         if is_traced(y):
-            known = jnp.asarray(self.array)
+            known = self.on_device()
             index = jnp.searchsorted(known, unfolded(y)).clip(max=len(self) - 1)
             return jnp.where(known[index] == y, index, UNKNOWN).astype(jnp.int32)
         distinct, position = np.unique(np.asarray(y), return_inverse=True)
@@ -55,4 +67,4 @@ class Labels:
         """The label at each index. Text has no traced form, so under `jit` it stays an index."""
         if not is_traced(index):
             return self.array[np.asarray(index)]
-        return jnp.asarray(self.array)[index] if self.numeric else index
+        return self.on_device()[index] if self.numeric else index

@@ -58,6 +58,18 @@ def ordered(low: Any, high: Any) -> Requirement:
     )
 
 
+def safe_width(low: Any, high: Any) -> Requirement:
+    """XLA flushes subnormals to zero: a share of a tiny range, or the reciprocal of a huge one."""
+    limits = np.finfo(jax.dtypes.canonicalize_dtype(float))
+    least, most = 1e13 * float(limits.tiny), 1e-8 * float(limits.max)
+    width = number("high", high).astype(float) - number("low", low).astype(float)
+    return (
+        (width >= least) & (width <= most),
+        f"The loss's range must be from {least:.0e} to {most:.0e} wide in {limits.dtype}, but is "
+        f"{shown(width)}. Use other units for the targets or the loss.",
+    )
+
+
 def whole(name: str, value: Any, least: int = 1, most: float = np.inf) -> Requirement:
     holds = isinstance(value, Integral) and least <= int(value) <= most
     span = f"of at least {least}" if most == np.inf else f"from {least} to {most:,}"

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from boundjax._integers import unwrapped
 from boundjax._labels import Labels
 from boundjax._pytree import Scalar, pytree, static
 from boundjax._requirements import Requirement, ordered, positive, probability
@@ -38,6 +39,11 @@ class Loss(abc.ABC):
     """A loss with a range that is known in advance. `select` fills in `labels`."""
 
     labels: Labels | None = static(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            if not field.metadata.get("static"):
+                object.__setattr__(self, field.name, unwrapped(getattr(self, field.name)))
 
     @abc.abstractmethod
     def __call__(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
@@ -305,7 +311,7 @@ class Bounded(Loss):
 
         if self.labels is None:
             return jax.vmap(of_row)(outputs, y)
-        spelled = jnp.asarray(self.labels.array)[y] if self.labels.numeric else y
+        spelled = self.labels.on_device()[y] if self.labels.numeric else y
         return jnp.where(y >= 0, jax.vmap(of_row)(outputs, spelled), self.high)
 
     @property

@@ -39,7 +39,8 @@ def dual_norm(vectors: jax.Array, norm: float) -> jax.Array:
         return sizes.max(axis=0)
     # Scaled, so that the squares neither overflow nor vanish.
     scale = jax.lax.stop_gradient(sizes.max(axis=0))
-    scale = jnp.where(scale > 0, scale, 1)
+    # XLA multiplies by the reciprocal, which must not be subnormal.
+    scale = jnp.where(scale > 0, jnp.minimum(scale, jnp.finfo(scale.dtype).max / 16), 1)
     return scale * safe_sqrt(jnp.square(vectors / scale).sum(axis=0))
 
 

@@ -16,11 +16,15 @@ _SPOT_CHECK_ROWS = 16
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Features:
-    """What `select` learnt of x: its columns' names, a row's shape, and a fitted preprocessor."""
+    """What `select` learnt of x: its columns' names, a row's shape, and a fitted preprocessor.
+
+    `made_columns` are the names of what that preprocessor made of the `fit` rows.
+    """
 
     columns: tuple[Hashable, ...] | None = None
     row_shape: tuple[int, ...] | None = None
     preprocess: Any = None
+    made_columns: tuple[Hashable, ...] | None = None
 
     def raw(self, x: Any) -> Any:
         """x as a class that reads tables itself gets it."""
@@ -32,7 +36,7 @@ class Features:
         transformed = self.preprocess.transform(copy.deepcopy(x))  # It may work in place.
         if row_count(transformed, "What preprocess returns") != row_count(x):
             raise ValueError("preprocess changed the number of rows. It must keep every row.")
-        return transformed
+        return in_column_order(transformed, self.made_columns)
 
     def numeric(self, x: Any) -> Any:
         """x as an array of floats, with rows of the shape that the model was fitted on."""
@@ -65,7 +69,7 @@ class Features:
         return hash(self._identity())
 
     def _identity(self) -> tuple[Any, ...]:
-        return self.columns, self.row_shape, id(self.preprocess)
+        return self.columns, self.row_shape, id(self.preprocess), self.made_columns
 
 
 def unfitted_copy(estimator: Any) -> Any:

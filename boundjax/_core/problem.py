@@ -17,7 +17,7 @@ from boundjax._core.split import Split, checked_split, random_split
 from boundjax._core.targets import classifies, encoded, resolve_loss, with_labels
 from boundjax._labels import UNKNOWN
 from boundjax._pytree import Scalar, is_traced, pytree
-from boundjax._requirements import enforce, probability
+from boundjax._requirements import enforce, probability, safe_width
 from boundjax.bounds import Status
 from boundjax.losses import Loss, RegressionLoss
 
@@ -114,6 +114,7 @@ def prepare(
         labels_valid = enforce([(targets[0] != UNKNOWN, message)])
     if isinstance(loss, RegressionLoss) and not loss.has_ends:
         loss = loss.with_ends_of(targets[0])  # type: ignore[arg-type]
+    enforce([safe_width(*loss.range)])
 
     def as_task(split: Split, place: Callable[[Any], Any]) -> Task:
         fit, certify = (
@@ -193,12 +194,13 @@ def _read_rows(
     columns = column_names((raw.fit or raw.certify)[0])
     fitted = None if preprocess is None else fitted_copy(preprocess, *raw.fit)
     as_given, raw = raw, _map_features(Features(columns, None, fitted).raw, raw)
+    made = None if fitted is None else column_names(raw.fit[0])
+    raw = _map_features(lambda x: in_column_order(x, made), raw)
     if not numeric:
-        return raw, raw, Features(columns, None, fitted)
+        return raw, raw, Features(columns, None, fitted, made)
     if floats is None:
-        names = column_names((raw.fit or raw.certify)[0])
-        floats = _map_features(lambda x: as_features(in_column_order(x, names)), raw)
-    features = Features(columns, (floats.fit or floats.certify)[0].shape[1:], fitted)
+        floats = _map_features(as_features, raw)
+    features = Features(columns, (floats.fit or floats.certify)[0].shape[1:], fitted, made)
     if fitted is not None:
         features.require_separate_rows(as_given.certify[0], floats.certify[0])
     return raw, _map_features(features.checked, floats), features

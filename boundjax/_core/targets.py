@@ -9,6 +9,7 @@ import numpy as np
 
 from boundjax._core.arrays import as_values
 from boundjax._core.protocols import declared
+from boundjax._integers import USE_64_BITS, wraps
 from boundjax._labels import Labels
 from boundjax._pytree import is_traced
 from boundjax._requirements import enforce, whole
@@ -127,6 +128,10 @@ def encoded(loss: Loss, y: Any) -> Any:
     if loss.labels is not None:
         return loss.labels.encode(y)
     if not isinstance(loss, RegressionLoss) and y.dtype.kind in "biu":
+        if wraps(y):
+            raise ValueError(
+                f"y holds integers that do not fit JAX's 32 bits. Pass floats, or {USE_64_BITS}."
+            )
         return y
     given = isinstance(loss, RegressionLoss) and loss.has_ends
     return as_values(y, (loss.low, loss.high) if given else None)  # type: ignore[attr-defined]

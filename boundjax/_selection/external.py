@@ -9,8 +9,9 @@ import numpy as np
 from boundjax._core.arrays import column_names, float_dtype
 from boundjax._core.family import checked_names, resolve_weights
 from boundjax._core.problem import first_fault
+from boundjax._integers import unwrapped
 from boundjax._pytree import Scalar, is_traced
-from boundjax._requirements import enforce, one_of, ordered, probability
+from boundjax._requirements import enforce, one_of, ordered, probability, safe_width
 from boundjax._selection.holdout import INEQUALITIES, certify_candidates, settled
 from boundjax._selection.method import Outcome
 from boundjax._selection.select import as_selection
@@ -83,6 +84,7 @@ def select_losses(
     by_column = model_axis in (1, -1)
     if names is None and column_names(losses) is not None:
         names = losses.columns if by_column else getattr(losses, "index", None)
+    low, high = unwrapped(low), unwrapped(high)
     losses, inequality = _checked(losses, 2, delta, low, high, inequality)
     losses = losses.T if by_column else losses
     names = checked_names(names, [f"model {position}" for position in range(len(losses))])
@@ -102,12 +104,13 @@ def _checked(
         [
             probability("delta", delta, 0.05),
             ordered(low, high),
+            safe_width(low, high),
             one_of("inequality", inequality, INEQUALITIES),
         ]
     )
     if np.ma.is_masked(losses):
         losses = losses.astype(float).filled(np.nan)
-    losses = jnp.asarray(losses) if is_traced(losses) else np.asarray(losses)
+    losses = jnp.asarray(losses) if is_traced(losses) else unwrapped(np.asarray(losses))
     if losses.dtype.kind not in "biufV":
         raise TypeError(f"losses must be numbers or booleans with no gaps, not {losses.dtype}.")
     if losses.ndim != axes or not losses.size:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from boundjax._requirements import safe_width
 from boundjax.bounds._certificate import Certificate
 from boundjax.bounds._rounding import as_float, from_unit, log_inverse, to_unit, with_gradient_of
 from boundjax.bounds._status import Status, first_failure
@@ -85,8 +86,8 @@ def scalar(name: str, value: ArrayLike) -> jax.Array:
 
 
 def check_range(low: jax.Array, high: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Whether the range is a finite interval, and its ends, or [0, 1] if it is not."""
-    valid = (high - low > 0) & jnp.isfinite(high - low)
+    """Whether the range is an interval of a safe width, and its ends, or [0, 1] if it is not."""
+    valid, _ = safe_width(low, high)
     return valid, jnp.where(valid, low, 0), jnp.where(valid, high, 1)
 
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from boundjax._integers import jit_quantities
 from boundjax.bounds._formula import formula
 from boundjax.bounds._rounding import (
     as_float,
@@ -19,7 +20,7 @@ from boundjax.bounds._rounding import (
 )
 
 
-@jax.jit
+@jit_quantities
 def vc_complexity(dimension: ArrayLike, n: ArrayLike) -> jax.Array:
     """min(16 √(d/n), √(d ln(en/d) / 2n) if n ≥ d, 1/2): the 0-1 loss's complexity, from above.
 
@@ -40,7 +41,7 @@ def vc_complexity(dimension: ArrayLike, n: ArrayLike) -> jax.Array:
     return jnp.where(valid, jnp.minimum(bound, 0.5), 0.5)
 
 
-@jax.jit
+@jit_quantities
 def covering_ball(
     norm: ArrayLike, *, smallest: ArrayLike, ratio: ArrayLike
 ) -> tuple[jax.Array, jax.Array]:
@@ -158,7 +159,7 @@ def vector_contraction(complexity: ArrayLike, lipschitz: ArrayLike) -> jax.Array
     return round_up(math.sqrt(2) * lipschitz * complexity, 4)
 
 
-@jax.jit
+@jit_quantities
 def layer_peeling_complexity(
     layer_norms: ArrayLike, squared_norms: ArrayLike, *, n: ArrayLike
 ) -> jax.Array:

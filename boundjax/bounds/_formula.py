@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from boundjax._integers import jit_quantities
 from boundjax.bounds._rounding import as_float, upper_sum
 
 P = ParamSpec("P")
@@ -42,7 +43,7 @@ def formula(function: Callable[P, jax.Array]) -> Callable[P, jax.Array]:
     """
     signature = inspect.signature(function)
 
-    @jax.jit
+    @jit_quantities
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> jax.Array:
         call = signature.bind(*args, **kwargs)

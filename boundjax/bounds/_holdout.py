@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from boundjax._integers import jit_quantities
 from boundjax.bounds._assembly import Setting, check, check_choice, check_range, scalar
 from boundjax.bounds._betting import betting_limit, histogram
 from boundjax.bounds._certificate import Certificate
@@ -27,7 +28,7 @@ THEOREMS = {"hoeffding": "V1", "kl": "V3 kl", "binomial": "V3 binomial", "bettin
 _UNSEEN = "The model, the loss and the weight q do not depend on the certifying rows."
 
 
-@functools.partial(jax.jit, static_argnames="inequality")
+@functools.partial(jit_quantities, static_argnames="inequality")
 def holdout_certificate(
     losses: ArrayLike,
     *,

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from boundjax._integers import jit_quantities
 from boundjax.bounds._roots import bisect, outward, solve
 from boundjax.bounds._rounding import as_float, epsilon, log_inverse
 
@@ -42,7 +43,7 @@ def _kl_root_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]
     return risk, by_p * tangents[0] + by_c * tangents[1]
 
 
-@jax.jit
+@jit_quantities
 def kl_inverse(p: ArrayLike, c: ArrayLike) -> jax.Array:
     """max{r ≥ p : kl(p‖r) ≤ c}, where kl is the divergence between Bernoulli distributions.
 
@@ -117,7 +118,7 @@ def binomial_limit(errors: ArrayLike, n: ArrayLike, nats: jax.Array) -> jax.Arra
     return outward(jnp.vectorize(_binomial_root)(*safe), valid)
 
 
-@jax.jit
+@jit_quantities
 def binomial_inverse(errors: ArrayLike, n: ArrayLike, delta: ArrayLike) -> jax.Array:
     """max{r : P(Binomial(n, r) ≤ errors) ≥ δ}, the exact (Clopper-Pearson) upper limit.
 
@@ -126,7 +127,7 @@ def binomial_inverse(errors: ArrayLike, n: ArrayLike, delta: ArrayLike) -> jax.A
     Args:
         errors: The number of errors. The limit is continuous in it, so a count that rounding
             has moved, such as 100 × 0.07, does no harm.
-        n: The number of rows. From 2³¹ on, pass both counts as floats.
+        n: The number of rows.
         delta: The chance that the limit may fail, in (0, 1).
 
     >>> print(f"{binomial_inverse(0, 20, 0.05):.4f}")

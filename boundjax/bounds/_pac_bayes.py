@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from boundjax._integers import jit_quantities
 from boundjax.bounds._assembly import Setting, check, check_choice, scalar
 from boundjax.bounds._certificate import Certificate
 from boundjax.bounds._inversions import kl_inverse
@@ -49,7 +50,7 @@ def _terms(start: jax.Array, limits: jax.Array) -> dict[str, jax.Array]:
     return {"confidence": limits[0] - start, "complexity": limits[1] - limits[0]}
 
 
-@functools.partial(jax.jit, static_argnames="theorem")
+@functools.partial(jit_quantities, static_argnames="theorem")
 def pac_bayes_certificate(
     empirical: ArrayLike,
     kl: ArrayLike,
@@ -89,7 +90,7 @@ def pac_bayes_certificate(
     )
 
 
-@jax.jit
+@jit_quantities
 def gaussian_certificate(
     sampled_mean: ArrayLike,
     kl: ArrayLike,
@@ -169,7 +170,7 @@ def vote_certificate(expected: Certificate) -> Certificate:
     return vote.voided(first_failure((is_error_rate, Status.BAD_RANGE)))
 
 
-@jax.jit
+@jit_quantities
 def tandem_certificate(
     tandem_loss: ArrayLike, kl: ArrayLike, *, n: ArrayLike, delta: ArrayLike
 ) -> Certificate:

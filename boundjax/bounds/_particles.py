@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from boundjax._integers import jit_quantities
 from boundjax.bounds._assembly import check, check_choice, scalar
 from boundjax.bounds._betting import betting_limit
 from boundjax.bounds._certificate import Certificate
@@ -23,7 +24,7 @@ _ASSUMPTIONS = (
 )
 
 
-@functools.partial(jax.jit, static_argnames="inequality")
+@functools.partial(jit_quantities, static_argnames="inequality")
 def particle_certificate(
     empirical: ArrayLike,
     cost: ArrayLike,

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from boundjax._integers import jit_quantities
 from boundjax.bounds._formula import formula
 from boundjax.bounds._inversions import kl_inverse
 from boundjax.bounds._rounding import (
@@ -50,7 +51,7 @@ def _signed_bound(empirical: Any, divergence: Any, n: Any, delta: Any) -> jax.Ar
     return pac_bayes_limit(empirical, divergence, n, delta)
 
 
-@jax.jit
+@jit_quantities
 def particle_bound(
     empirical_risks: ArrayLike,
     weights: ArrayLike,

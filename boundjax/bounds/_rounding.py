@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from boundjax._integers import jit_quantities
+
 _BLOCK = 16
 # In any order, a block's sum takes 15 roundings; the cast to float and the push take one each.
 _BLOCK_ULPS = 9
@@ -48,7 +50,7 @@ def _with_gradient_of_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, j
     return with_gradient_of(*primals), tangents[1]
 
 
-@functools.partial(jax.jit, static_argnames="ulps")
+@functools.partial(jit_quantities, static_argnames="ulps")
 def round_up(value: ArrayLike, ulps: int = 8) -> jax.Array:
     """`value + ulps · ε · |value|`, with the gradient of the identity.
 
@@ -113,7 +115,7 @@ def sum_error(length: int) -> float:
     return 2 * _BLOCK_ULPS * levels * epsilon()
 
 
-@functools.partial(jax.jit, static_argnames="axis")
+@functools.partial(jit_quantities, static_argnames="axis")
 def upper_mean(values: ArrayLike, axis: int = -1) -> jax.Array:
     """A mean that is never below the exact mean, nor above the largest value.
 

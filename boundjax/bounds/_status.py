@@ -49,7 +49,7 @@ _EXPLANATIONS = {
     ),
     Status.BAD_RANGE: (
         "The loss's range is not a finite interval that the theorem accepts. Pass finite "
-        "low < high; a vote needs [0, 1]."
+        "low < high, in units that put high − low between 1e-24 and 1e30; a vote needs [0, 1]."
     ),
     Status.BAD_DATA: (
         "A feature or target is NaN or infinite, or there are no rows. Pass at least one row, and "

@@ -2,10 +2,10 @@
 
 import functools
 
-import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from boundjax._integers import jit_quantities
 from boundjax.bounds._assembly import check, check_choice, scalar
 from boundjax.bounds._certificate import Certificate
 from boundjax.bounds._rademacher import is_possible, sharp_term, textbook_term
@@ -22,7 +22,7 @@ _ASSUMPTIONS = (
 )
 
 
-@functools.partial(jax.jit, static_argnames="inequality")
+@functools.partial(jit_quantities, static_argnames="inequality")
 def rademacher_certificate(
     empirical: ArrayLike,
     complexity: ArrayLike,

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from boundjax._integers import jit_quantities
 from boundjax.bounds._formula import best_class, formula
 from boundjax.bounds._rounding import as_float, epsilon, log_inverse, round_up, upper_total
 
@@ -97,7 +98,7 @@ def _training_guarantee(
     return round_up(upper_total(*terms) / alpha, 3)
 
 
-@jax.jit
+@jit_quantities
 def training_oracle(
     risks: ArrayLike,
     penalties: ArrayLike,

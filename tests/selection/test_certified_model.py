@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from problems import two_labels
 from sklearn.linear_model import LogisticRegression
@@ -150,3 +151,13 @@ def test_gathered_columns_that_jit_sees_as_constants_are_not_scrambled():
     constant = jax.jit(lambda grid, key: compute(x, grid, key))(grid, key)
     for found, expected in zip(constant, jax.jit(compute)(x, grid, key), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_a_preprocessors_columns_are_matched_by_name():
+    records = [{"a": a, "b": b} for a, b in X[:, :2]]
+    y = X[:, 0] > X[:, 1]
+    result = bj.select(
+        [bj.Logistic(1.0)], (records, y), preprocess=FunctionTransformer(pd.DataFrame)
+    )
+    reordered = [dict(reversed(record.items())) for record in records]
+    assert np.mean(result.predict(reordered) != y) < result.bound < 0.3
