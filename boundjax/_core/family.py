@@ -109,9 +109,11 @@ def checked_names(names: Iterable[Any] | None, defaults: Sequence[str]) -> tuple
 
 def describe(member: Any) -> str:
     """A class's name, with those of its arguments that are plain values and not the default."""
+    if isinstance(member, type):
+        return member.__name__
     if name := declared(member, "describe"):
         return name
-    if hasattr(member, "get_params") and not isinstance(member, type):
+    if hasattr(member, "get_params"):
         return " ".join(repr(member).split())
     fields = dataclasses.fields(member) if dataclasses.is_dataclass(member) else ()
     arguments = []

@@ -12,6 +12,7 @@ from boundjax._core.family import Family, as_family
 from boundjax._core.features import Features
 from boundjax._core.problem import Problem, prepare
 from boundjax._core.protocols import ModelClass, takes_raw_rows
+from boundjax._core.split import Split
 from boundjax._core.targets import resolve_loss
 from boundjax._pytree import Scalar, is_traced
 from boundjax._requirements import enforce
@@ -102,6 +103,11 @@ def pose(
         raise TypeError(
             f"method must be bj.Holdout(), bj.SRM() or bj.Gibbs(), with the parentheses, "
             f"not {method!r}."
+        )
+    if not isinstance(data, tuple | list | Split):
+        raise TypeError(
+            f"data must be a pair or a Split, not {type(data).__name__}. Put x and y in "
+            "parentheses: select(family, (x, y))."
         )
     family = as_family(family, prior)
     family = Family(map(as_model_class, family), family.names)

@@ -107,7 +107,8 @@ def also(*members):
 
 BAD = {
     "lengths in data differ": {"data": (X, Y[1:])},
-    "must be a pair": {"data": X},
+    "must be a pair": {"data": (X, Y, Y)},
+    "x and y in parentheses": {"family": {"only": NeverTrained()}, "data": X, "prior": Y},
     "has 0 rows": {"data": (X[:0], Y[:0])},
     "at least 2": {"data": (X[:1], Y[:1])},
     "row 7, column 1.*preprocess": {"data": (with_cell(X, np.nan), Y)},
@@ -131,7 +132,7 @@ BAD = {
     "family is empty": {"family": []},
     "single class in a list": {"family": bj.Stumps()},
     "select_countable": {"family": iter([NeverTrained()])},
-    "make an instance": also(bj.Stumps),
+    "make an instance": also(bj.Logistic),
     "not a model class": also(3),
     "sums to 1.2": also(bj.Stumps()) | {"prior": [0.6, 0.6]},
     "negative or NaN": also(bj.Stumps()) | {"prior": [1.5, -0.6]},
