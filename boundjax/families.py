@@ -11,7 +11,7 @@ from boundjax._classes.partition import Histogram
 from boundjax._classes.pruning import Pruning
 from boundjax._classes.ridge import Ridge
 from boundjax._core.family import Family
-from boundjax._selection.gibbs import Gibbs
+from boundjax._selection.gibbs_method import Gibbs
 from boundjax._selection.holdout import Holdout
 from boundjax._selection.method import Method
 from boundjax._selection.srm import SRM

@@ -44,9 +44,3 @@ def affine(params: Params, inputs: jax.Array) -> jax.Array:
 
 def with_ones(inputs: jax.Array) -> jax.Array:
     return jnp.pad(inputs, ((0, 0), (0, 1)), constant_values=1)
-
-
-def needs_labels(ability: str, loss: Loss) -> str | None:
-    if ability == "fit" and loss.labels is None:
-        return f"a way to predict values for {type(loss).__name__}: it is a classifier"
-    return None

@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from boundjax._classes.affine import Affine, affine, needs_labels, with_ones
+from boundjax._classes.affine import Affine, affine, with_ones
 from boundjax._classes.normed import lipschitz_envelope, root, total
 from boundjax._classes.scaling import Params, output_shape
 from boundjax._complexity import Complexity, linear_suprema
 from boundjax._core.protocols import Data
 from boundjax._core.resources import Resources
+from boundjax._core.targets import needs_labels
 from boundjax._core.training import minimise_projected
 from boundjax._pytree import Scalar, pytree, static
 from boundjax._requirements import Requirement, one_of, positive, whole

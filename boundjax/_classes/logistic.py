@@ -3,11 +3,12 @@
 import jax
 import jax.numpy as jnp
 
-from boundjax._classes.affine import Affine, affine, needs_labels
+from boundjax._classes.affine import Affine, affine
 from boundjax._classes.gibbs import LogisticSampling
 from boundjax._classes.scaling import Params, mean_and_spread, output_shape
 from boundjax._core.factors import cholesky, solve_lower
 from boundjax._core.protocols import Data
+from boundjax._core.targets import needs_labels
 from boundjax._core.training import minimise_convex
 from boundjax._pytree import Scalar, pytree
 from boundjax._requirements import Requirement, positive

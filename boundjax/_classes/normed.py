@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from boundjax._classes.scaling import Params, Scaled, output_units
+from boundjax._complexity.result import safe_sqrt
 from boundjax._core.protocols import Capacity, Data
 from boundjax._core.rows import row_outputs
 from boundjax._pytree import Scalar
@@ -119,8 +120,7 @@ def total(values: jax.Array, axis: int = -1) -> jax.Array:
 
 def root(squares: jax.Array) -> jax.Array:
     """A square root from above, whose gradient at 0 is 0."""
-    vanishes = squares <= 0
-    return round_up(jnp.where(vanishes, 0, jnp.sqrt(jnp.where(vanishes, 1, squares))))
+    return round_up(safe_sqrt(squares))
 
 
 def length(*arrays: jax.Array) -> jax.Array:

@@ -15,6 +15,7 @@ from boundjax._complexity import Complexity, partition_suprema, regression_parti
 from boundjax._core.protocols import SMALL_RESERVE, Data
 from boundjax._core.resources import Resources
 from boundjax._core.rows import row_outputs
+from boundjax._core.targets import label_total
 from boundjax._pytree import pytree, static, unfolded
 from boundjax._requirements import Requirement, whole
 from boundjax.losses import Loss, RegressionLoss, ZeroOne
@@ -87,10 +88,6 @@ class Cellwise(abc.ABC):
         rounding = unit.rounding + 16 * jnp.finfo(target.dtype).eps
         span = loss.range[1]
         return dataclasses.replace(unit, suprema=span * unit.suprema, rounding=span * rounding)
-
-
-def label_total(loss: Loss) -> int:
-    return 2 if loss.labels is None else len(loss.labels)
 
 
 @pytree

@@ -7,11 +7,12 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 
-from boundjax._classes.partition import Cellwise, label_total
+from boundjax._classes.partition import Cellwise
 from boundjax._classes.scaling import flat
 from boundjax._complexity import Complexity, pruning_suprema
 from boundjax._core.protocols import Data
 from boundjax._core.resources import Resources
+from boundjax._core.targets import label_total
 from boundjax._pytree import pytree, static
 from boundjax._requirements import Requirement, whole
 from boundjax.losses import Loss, RegressionLoss

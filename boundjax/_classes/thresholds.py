@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from boundjax._core.targets import needs_labels
 from boundjax.losses import Loss, ZeroOne
 
 
@@ -18,11 +19,9 @@ class Thresholded:
         return 2
 
     def missing(self, ability: str, loss: Loss) -> str | None:
-        if ability == "fit" and loss.labels is None:
-            return f"a way to predict values for {type(loss).__name__}: it is a classifier"
         if ability == "complexity" and not isinstance(loss, ZeroOne):
             return f"a supremum for {type(loss).__name__}: it has one for ZeroOne only"
-        return None
+        return needs_labels(ability, loss)
 
 
 def scan_cuts(feature: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:

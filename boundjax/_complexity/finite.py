@@ -30,8 +30,9 @@ from boundjax._complexity.result import (
     is_real,
 )
 from boundjax._complexity.words import WORD, seed_of, sign_words, unpack
-from boundjax._core.resources import Resources
+from boundjax._core.resources import Resources, largest_array
 from boundjax._pytree import PyTree, Scalar
+from boundjax.bounds._rounding import with_gradient_of
 
 MAX_INT8_ROWS = 2**24 - 1  # So that sums of int8 fit in int32.
 _WORTH_COUNTING = 2**28
@@ -105,17 +106,6 @@ def _sign_totals(seed: jax.Array, groups: jax.Array, rows: Rows, memory: int) ->
     return _maximise(ones, seed, groups, rows, memory)[0]
 
 
-@jax.custom_jvp
-def _with_gradient_of(value: jax.Array, proxy: jax.Array) -> jax.Array:
-    """`value`, differentiated as `proxy`, whose own value is never needed and so never computed."""
-    return value
-
-
-@_with_gradient_of.defjvp
-def _with_gradient_of_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
-    return _with_gradient_of(*primals), tangents[1]
-
-
 def _winners_sums(
     table: Table, winners: jax.Array, seed: jax.Array, groups: jax.Array, rows: Rows, memory: int
 ) -> jax.Array:
@@ -154,20 +144,8 @@ def _model_table(losses: Partial, models: PyTree, data: PyTree, centre: Scalar) 
     dtype = traced.out_avals[0].dtype
     if dtype not in (jnp.dtype(bool), jnp.dtype("float64")):
         dtype = jnp.dtype("float32")
-    entry_bytes = 16 + 2 * math.ceil(_largest_array(traced.jaxpr) / probe)
+    entry_bytes = 16 + 2 * math.ceil(largest_array(traced.jaxpr) / probe)
     return Table(block, len(jax.tree.leaves(models)[0]), dtype, entry_bytes)
-
-
-def _largest_array(jaxpr: PyTree) -> int:
-    """The bytes of the largest array that a traced function makes."""
-    sizes = [0]
-    for equation in jaxpr.eqns:
-        shapes = [variable.aval for variable in equation.outvars]
-        sizes += [shape.size * shape.dtype.itemsize for shape in shapes if hasattr(shape, "dtype")]
-        sizes += [
-            _largest_array(part) for part in equation.params.values() if hasattr(part, "eqns")
-        ]
-    return max(sizes)
 
 
 @compiled()
@@ -197,7 +175,7 @@ def model_suprema(
         if frozen.dtype == bool:
             return _two_level_sums(best, _sign_totals(*where), -centre, 1 - centre)
         proxy = _winners_sums(_model_table(losses, models, data, centre), winners, *where)
-        return _with_gradient_of(best, proxy), error
+        return with_gradient_of(best, proxy), error
 
     shared = seed_of(key), losses, models, centre
     sums, error = spread(work, shared, data, draws=draws, resources=resources)
@@ -278,7 +256,7 @@ def matrix_suprema(
         )
         if is_real(values):
             proxy = _winners_sums(_matrix_table(values, as_real), winners, *where)
-            best = _with_gradient_of(best, proxy)
+            best = with_gradient_of(best, proxy)
         return best, error
 
     # Counting repays its compilation only on large inputs, and a branch would stall a GPU.

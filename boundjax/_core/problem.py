@@ -19,6 +19,7 @@ from boundjax._labels import UNKNOWN
 from boundjax._pytree import Scalar, is_traced, pytree
 from boundjax._requirements import enforce, probability, safe_width
 from boundjax.bounds import Status
+from boundjax.bounds._status import first_fault
 from boundjax.losses import Loss, RegressionLoss
 
 
@@ -52,7 +53,7 @@ class Problem:
         raw: The same rows for classes that read tables themselves.
         features: How new rows are to be read.
         status: Non-zero if a traced argument is bad, which voids every certificate.
-        key: The user's key, to derive others from with `library_key`.
+        key: The user's own key, which may have made the data. Draw from `task.key`.
         progress: Whether long work may show a progress bar.
     """
 
@@ -132,15 +133,6 @@ def prepare(
     )
     task = as_task(floats, jnp.asarray) if numeric else raw_task
     return Problem(family, weights, task, raw_task, features, status, key, progress)
-
-
-def first_fault(*checks: tuple[Any, Any]) -> Any:
-    """The status paired with the first check that does not hold, or `Status.OK`."""
-    where: Any = jnp.where if is_traced(checks) else np.where
-    status: Any = np.int32(Status.OK)
-    for holds, fault in reversed(checks):
-        status = where(holds, status, np.int32(fault) if isinstance(fault, Status) else fault)
-    return status
 
 
 def _what_needs_rows(family: Family, loss: Loss, preprocess: Any) -> dict[str, float]:

@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
 
-from boundjax._core.problem import Problem, Task, first_fault
+from boundjax._core.problem import Problem, Task
 from boundjax._core.protocols import Shapeable, aligned, declared, on_host, takes_raw_rows
 from boundjax._pytree import PyTree, is_traced, jit_by_type
 from boundjax._requirements import enforce
 from boundjax.bounds import Status
+from boundjax.bounds._status import first_fault
 
 Work = Callable[..., PyTree]
 
@@ -61,13 +62,7 @@ def run_classes(problem: Problem, work: Work, *arguments: PyTree) -> Runs:
     done: dict[int, tuple[Any, Any]] = {}
     thrown: dict[int, Exception] = {}
     silent = not problem.progress or is_traced(jnp.zeros(()), problem.task.certify[1], members)
-    with tqdm(
-        total=len(members),
-        unit="class",
-        leave=False,
-        delay=QUIET_SECONDS,
-        disable=True if silent else None,
-    ) as bar:
+    with progress_bar(len(members), "class", silent=silent) as bar:
 
         def settle(group: Sequence[int]) -> None:
             jax.block_until_ready([done.get(position) for position in group])
@@ -107,6 +102,12 @@ def run_classes(problem: Problem, work: Work, *arguments: PyTree) -> Runs:
     ]
     errors = tuple(error_text(thrown[i]) if i in thrown else None for i in range(len(members)))
     return Runs(classes, results, stack(*statuses), errors)
+
+
+def progress_bar(total: int, unit: str, *, silent: bool) -> tqdm:
+    """A bar that shows only on a terminal, and only once the work has taken a while."""
+    disable = True if silent else None
+    return tqdm(total=total, unit=unit, leave=False, delay=QUIET_SECONDS, disable=disable)
 
 
 def error_text(error: Exception) -> str:

@@ -135,3 +135,15 @@ def encoded(loss: Loss, y: Any) -> Any:
         return y
     given = isinstance(loss, RegressionLoss) and loss.has_ends
     return as_values(y, (loss.low, loss.high) if given else None)  # type: ignore[attr-defined]
+
+
+def label_total(loss: Loss) -> int:
+    """How many labels there are; two if the loss has not been told."""
+    return 2 if loss.labels is None else len(loss.labels)
+
+
+def needs_labels(ability: str, loss: Loss) -> str | None:
+    """What a class that only classifies lacks for `ability` under `loss`, if anything."""
+    if ability == "fit" and loss.labels is None:
+        return f"a way to predict values for {type(loss).__name__}: it is a classifier"
+    return None

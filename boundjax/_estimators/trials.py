@@ -8,12 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
-from tqdm import tqdm
 
 from boundjax._classes.learner import Learner
 from boundjax._core.problem import Problem
 from boundjax._core.rows import losses_of
-from boundjax._core.runs import error_text
+from boundjax._core.runs import error_text, progress_bar
 from boundjax._selection.holdout import Holdout, certify_candidates, settled
 from boundjax._selection.method import Outcome
 from boundjax.bounds import Status
@@ -52,8 +51,7 @@ def run_trials(problem: Problem, job: Job, **parallel: Any) -> list[Trial]:
     """Each candidate's trial, in order. After an interrupt, only those that were finished."""
     learners = shaped_learners(problem)
     trials: list[Trial] = []
-    silent = True if not problem.progress else None
-    with tqdm(total=len(learners), unit="fit", leave=False, delay=2, disable=silent) as bar:
+    with progress_bar(len(learners), "fit", silent=not problem.progress) as bar:
         try:
             tasks = (delayed(_trial)(learner, job) for learner in learners)
             for trial in Parallel(return_as="generator", **parallel)(tasks):

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import subjaxprs
 
 from boundjax._core.keys import library_key
-from boundjax._core.resources import DEFAULT_MEMORY
+from boundjax._core.resources import DEFAULT_MEMORY, largest_array
 from boundjax._core.rows import map_in_chunks, row_outputs
 from boundjax._posterior.gaussian import Gaussian
 from boundjax._posterior.gaussian_forward import Apply, sampled_forward
@@ -207,12 +206,7 @@ def _voided(certificate: Certificate, status: jax.Array) -> Certificate:
 def _bytes_per_draw(forward: Callable[..., jax.Array], key: jax.Array, row: jax.Array) -> int:
     """An estimate: several values of the size of one draw's largest are held at a time."""
 
-    def largest(jaxpr: Any) -> int:
-        results = [variable.aval for equation in jaxpr.eqns for variable in equation.outvars]
-        sizes = [each.size * each.dtype.itemsize for each in results if hasattr(each, "size")]
-        return max([0, *sizes, *map(largest, subjaxprs(jaxpr))])
-
     # In a batch, what the draws share is spread among them.
     batch = [jax.ShapeDtypeStruct((_MOST_AT_ONCE, *part.shape), part.dtype) for part in (key, row)]
     program = jax.make_jaxpr(jax.vmap(forward))(*batch)
-    return max(_HELD_AT_ONCE * largest(program.jaxpr) // _MOST_AT_ONCE, 1)
+    return max(_HELD_AT_ONCE * largest_array(program.jaxpr) // _MOST_AT_ONCE, 1)

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from boundjax._core.arrays import as_features, unpack_pair
-from boundjax._core.problem import first_fault
 from boundjax._core.split import Split
 from boundjax._core.targets import classifies, encoded, resolve_loss, with_labels
 from boundjax._posterior.gaussian import Gaussian, check_alike, weight_leaves
@@ -16,6 +15,7 @@ from boundjax._posterior.gaussian_forward import Apply
 from boundjax._pytree import Scalar, is_traced, pytree, static
 from boundjax._requirements import Requirement, enforce, probability
 from boundjax.bounds import Status
+from boundjax.bounds._status import first_fault
 from boundjax.losses import ClassificationLoss, Loss
 
 # Within this, variances and their products stay far from float32's underflow and overflow.

@@ -12,6 +12,7 @@ from boundjax._core.rows import map_in_chunks
 from boundjax._posterior.particles import log_total, normalised
 from boundjax._pytree import Scalar, pytree, static
 from boundjax.bounds import Certificate, Status, pac_bayes_certificate
+from boundjax.bounds._certificate import rank_by_bound
 from boundjax.bounds._particles import particle_certificate
 from boundjax.bounds._posteriors import pac_bayes_limit
 from boundjax.bounds._rounding import (
@@ -161,10 +162,8 @@ def certify_best(ledger: Ledger) -> tuple[Certificate, jax.Array]:
     classes, width = ledger.risks.shape
     positions = tuple(axis.ravel() for axis in jnp.indices((classes, width)))
     every = map_in_chunks(lambda position: _certify_particle(ledger, *position), positions, 4096)
-    # Vacuous bounds are put in the order of their empirical risks.
-    ranks = every.bound + jnp.where(every.bound < every.high, 0, every.empirical - every.low)
-    ranks = jnp.where(ledger.log_weights > -jnp.inf, ranks.reshape(classes, width), jnp.inf)
-    columns = jnp.argmin(ranks, axis=1)
+    ranks = rank_by_bound(every).reshape(classes, width)
+    columns = jnp.argmin(jnp.where(ledger.log_weights > -jnp.inf, ranks, jnp.inf), axis=1)
     return jax.tree.map(lambda leaf: leaf[np.arange(classes) * width + columns], every), columns
 
 

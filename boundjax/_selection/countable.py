@@ -19,7 +19,7 @@ from boundjax._selection.method import Method, Outcome
 from boundjax._selection.select import as_model_class, conclude, pose, refuse_unusable
 from boundjax._selection.selection import Selection
 from boundjax._selection.srm import SRM
-from boundjax.bounds import Status
+from boundjax.bounds import Certificate, Status, holdout_certificate
 
 _CLASSES_AT_ONCE = 8
 
@@ -84,7 +84,7 @@ def select_countable(
         outcomes.append(method.run(dataclasses.replace(problem, family=family, weights=weights)))
         members += block
         so_far = _joined(outcomes, len(members))
-        floors = np.concatenate([method.floors(outcome.certificates) for outcome in outcomes])
+        floors = np.concatenate([_floors(method, outcome.certificates) for outcome in outcomes])
         status, bounds = so_far.certificates.status, so_far.certificates.bound
         hopeless = (status == Status.OK) & (floors >= np.minimum.accumulate(bounds))
         hopeless[0] = False
@@ -119,3 +119,19 @@ def _joined(outcomes: list[Outcome], count: int) -> Outcome:
         criterion,
         chained("errors"),
     )
+
+
+def _floors(method: Holdout | SRM, certificates: Certificate) -> jax.Array:
+    """For each class, the bound that a model with no loss would get: its penalty alone."""
+    if isinstance(method, SRM):
+        return dataclasses.replace(certificates, empirical=certificates.low).recompute()
+    inequality = certificates.theorem.removeprefix("V3 ").replace("V1", "hoeffding")
+    low, high, delta = certificates.low[0], certificates.high[0], certificates.delta[0]
+    perfect = np.full(int(certificates.n[0]), low)
+
+    def floor(q: jax.Array) -> jax.Array:
+        return holdout_certificate(
+            perfect, delta=delta, q=q, low=low, high=high, inequality=inequality
+        ).bound
+
+    return jax.vmap(floor)(certificates.inputs["q"])

@@ -8,7 +8,6 @@ import numpy as np
 
 from boundjax._core.arrays import column_names, float_dtype
 from boundjax._core.family import checked_names, resolve_weights
-from boundjax._core.problem import first_fault
 from boundjax._integers import unwrapped
 from boundjax._pytree import Scalar, is_traced
 from boundjax._requirements import enforce, one_of, ordered, probability, safe_width
@@ -17,6 +16,7 @@ from boundjax._selection.method import Outcome
 from boundjax._selection.select import as_selection
 from boundjax._selection.selection import Selection
 from boundjax.bounds import Certificate, Status, holdout_certificate
+from boundjax.bounds._status import first_fault
 
 
 def certify(

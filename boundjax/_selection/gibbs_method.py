@@ -10,7 +10,7 @@ import numpy as np
 
 from boundjax._core.arrays import float_dtype
 from boundjax._core.packing import unpack
-from boundjax._core.problem import Problem, Task, first_fault
+from boundjax._core.problem import Problem, Task
 from boundjax._core.protocols import declared
 from boundjax._core.rows import losses_of, row_outputs
 from boundjax._core.runs import Runs, run_classes, stack
@@ -35,11 +35,13 @@ from boundjax._requirements import Requirement, enforce, one_of, positive, whole
 from boundjax._selection.assumptions import loss_assumptions
 from boundjax._selection.gibbs_posterior import Posterior, picked
 from boundjax._selection.holdout import settled
-from boundjax._selection.method import Method, Outcome, rank_by_bound
+from boundjax._selection.method import Method, Outcome
 from boundjax._selection.srm import reserve_requirement
 from boundjax.bounds import Certificate, Status, round_up, tandem_certificate, upper_mean
 from boundjax.bounds._betting import histogram
+from boundjax.bounds._certificate import rank_by_bound
 from boundjax.bounds._rounding import epsilon, to_unit
+from boundjax.bounds._status import first_fault
 from boundjax.losses import Loss, ZeroOne
 
 MAX_PARTICLES = 2**16
@@ -133,14 +135,6 @@ class Gibbs(Method):
         )
         fits, criterion = picked(particles, columns), rank_by_bound(certificates)
         return Outcome(runs.classes, fits, certificates, criterion, runs.errors, posterior)
-
-    def floors(self, certificates: Certificate) -> jax.Array:
-        inputs = dict(certificates.inputs)
-        if "errors" in inputs:
-            inputs["errors"] = 0 * inputs["errors"]
-        if "histogram" in inputs:
-            inputs["histogram"] = jnp.zeros_like(inputs["histogram"]).at[:, 0].set(certificates.n)
-        return super().floors(dataclasses.replace(certificates, inputs=inputs))
 
     def _inequality(self, problem: Problem) -> str:
         centred = any(getattr(member, "centred", False) for member in problem.family)

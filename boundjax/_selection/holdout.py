@@ -12,8 +12,9 @@ from boundjax._core.rows import losses_of
 from boundjax._core.runs import run_classes
 from boundjax._pytree import PyTree, Scalar, pytree, static
 from boundjax._requirements import Requirement, one_of, probability
-from boundjax._selection.method import Method, Outcome, rank_by_bound
+from boundjax._selection.method import Method, Outcome
 from boundjax.bounds import Certificate, Status, holdout_certificate
+from boundjax.bounds._certificate import rank_by_bound
 from boundjax.losses import Bounded, Loss, ZeroOne
 
 INEQUALITIES = ("auto", "hoeffding", "kl", "binomial", "betting")
@@ -61,18 +62,6 @@ class Holdout(Method):
         )
         fits = runs.each(lambda result: result[0])
         return Outcome(runs.classes, fits, certificates, criterion, runs.errors)
-
-    def floors(self, certificates: Certificate) -> jax.Array:
-        inequality = certificates.theorem.removeprefix("V3 ").replace("V1", "hoeffding")
-        low, high, delta = certificates.low[0], certificates.high[0], certificates.delta[0]
-        perfect = jnp.full(int(certificates.n[0]), low)
-        return jax.vmap(
-            lambda q: (
-                holdout_certificate(
-                    perfect, delta=delta, q=q, low=low, high=high, inequality=inequality
-                ).bound
-            )
-        )(certificates.inputs["q"])
 
 
 def settled(inequality: str, *, counts_errors: bool) -> str:

@@ -59,10 +59,6 @@ class Method(abc.ABC):
             return "the methods fit and apply"
         return declared(member, "missing", "fit", loss)
 
-    def floors(self, certificates: Certificate) -> jax.Array:
-        """For each class, the bound that a model with no loss would get: its penalty alone."""
-        return dataclasses.replace(certificates, empirical=certificates.low).recompute()
-
 
 @jax.jit
 def choose(criterion: jax.Array, weights: jax.Array, status: jax.Array) -> jax.Array:
@@ -73,9 +69,3 @@ def choose(criterion: jax.Array, weights: jax.Array, status: jax.Array) -> jax.A
     for rank in (jnp.nan_to_num(criterion, nan=jnp.inf), -weights):
         tied &= rank == jnp.where(tied, rank, jnp.inf).min()
     return jnp.argmax(tied)
-
-
-def rank_by_bound(certificates: Certificate) -> jax.Array:
-    """The bounds, with those that are vacuous put in the order of their empirical risks."""
-    excess = certificates.empirical - certificates.low
-    return certificates.bound + jnp.where(certificates.bound < certificates.high, 0, excess)

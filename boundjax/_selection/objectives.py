@@ -10,16 +10,17 @@ from boundjax._core.arrays import as_features, unpack_pair
 from boundjax._core.family import Family, describe
 from boundjax._core.keys import library_key
 from boundjax._core.packing import pack, unpack
-from boundjax._core.problem import first_fault
 from boundjax._core.protocols import Data, HasSuprema, declared, on_host
 from boundjax._core.rows import label_count_of
 from boundjax._core.targets import classifies, encoded, resolve_loss, with_labels
 from boundjax._pytree import PyTree, Scalar, is_traced, jit_by_type
 from boundjax._requirements import enforce, number, probability
-from boundjax._selection.select import loss_assumptions, refuse_unusable
+from boundjax._selection.assumptions import loss_assumptions
+from boundjax._selection.select import refuse_unusable
 from boundjax._selection.selection import entry
 from boundjax._selection.srm import RAMP_NOTE, SRM, Sampling, certify_measurements, measure
 from boundjax.bounds import Certificate, Status, rademacher_certificate
+from boundjax.bounds._status import first_fault
 from boundjax.losses import Loss, ZeroOne
 
 

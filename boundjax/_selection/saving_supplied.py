@@ -11,6 +11,7 @@ from boundjax._core.arrays import float_dtype
 from boundjax._core.family import Family, as_family
 from boundjax._core.packing import pack
 from boundjax._core.protocols import Shapeable, on_host, outputs_of
+from boundjax._core.targets import label_total
 from boundjax._labels import Labels
 from boundjax._selection.saving_tree import Mismatch, Unsavable, foreign_parts, own_name
 from boundjax._selection.selection import Selection
@@ -112,7 +113,7 @@ def behaviour(result: Selection, places: list[str]) -> dict[str, np.ndarray]:
         if fit is not None and parts is not None:
             found[result.names[position]] = _attempt(outputs_of, member, fit, x)
     if any(place.startswith("loss") for place in places):
-        y = np.arange(len(x)) % (2 if loss.labels is None else len(loss.labels))
+        y = np.arange(len(x)) % label_total(loss)
         outputs = _attempt(outputs_of, result.model_class, result.fits[int(result.index)], x)
         for dtype in _target_dtypes(loss):
             found[f"the loss on {np.dtype(dtype).kind}"] = _attempt(loss, outputs, y.astype(dtype))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from boundjax._complexity import check_request
 from boundjax._core.keys import library_key
-from boundjax._core.problem import Problem, Task, first_fault
+from boundjax._core.problem import Problem, Task
 from boundjax._core.protocols import (
     Capacity,
     Climbable,
@@ -26,6 +26,7 @@ from boundjax._pytree import PyTree, Scalar, pytree, static
 from boundjax._requirements import Requirement, enforce, number, one_of, positive, whole
 from boundjax._selection.method import Method, Outcome
 from boundjax.bounds import Certificate, Status, rademacher_certificate, round_up, upper_mean
+from boundjax.bounds._status import first_fault
 from boundjax.losses import Loss, ZeroOne
 
 RAMP_NOTE = (

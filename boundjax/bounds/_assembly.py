@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from boundjax._requirements import safe_width
 from boundjax.bounds._certificate import Certificate
 from boundjax.bounds._rounding import as_float, from_unit, log_inverse, to_unit, with_gradient_of
-from boundjax.bounds._status import Status, first_failure
+from boundjax.bounds._status import Status, first_fault
 
 INDEPENDENT = "The certifying rows are independent draws from the distribution of future data."
 
@@ -47,7 +47,7 @@ class Setting(NamedTuple):
         return from_unit(unit, self.low, self.high)
 
     def requiring(self, *checks: tuple[ArrayLike, Status]) -> "Setting":
-        status = jnp.where(self.status == 0, first_failure(*checks), self.status)
+        status = jnp.where(self.status == 0, first_fault(*checks), self.status)
         return self._replace(status=status)
 
     def certificate(
@@ -107,7 +107,7 @@ def check(
     good_mean = (empirical >= safe_low - overshoot) & (empirical <= safe_high + overshoot)
     good_delta, good_q = (delta > 0) & (delta < 1), (q >= 0) & (q <= 1)
     good_n = (rows >= 1) & jnp.isfinite(rows)
-    status = first_failure(
+    status = first_fault(
         (good_range, Status.BAD_RANGE),
         (good_delta, Status.BAD_DELTA),
         (good_q, Status.BAD_PRIOR),

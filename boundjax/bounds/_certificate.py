@@ -163,3 +163,9 @@ def _plain(leaf: Any) -> str:
 
 def _lower(clause: str) -> str:
     return clause[0].lower() + clause[1:]
+
+
+def rank_by_bound(certificates: Certificate) -> jax.Array:
+    """The bounds, with those that are vacuous put in the order of their empirical risks."""
+    excess = certificates.empirical - certificates.low
+    return certificates.bound + jnp.where(certificates.bound < certificates.high, 0, excess)

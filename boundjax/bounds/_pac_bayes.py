@@ -19,7 +19,7 @@ from boundjax.bounds._rounding import (
     round_up,
     with_gradient_of,
 )
-from boundjax.bounds._status import Status, first_failure
+from boundjax.bounds._status import Status, first_fault
 
 VOTE_PREFIX = "G5 vote of "
 
@@ -167,7 +167,7 @@ def vote_certificate(expected: Certificate) -> Certificate:
         assumptions=(*(text for text in expected.assumptions if text != _MEAN_RISK), _VOTE),
     )
     is_error_rate = (expected.low == 0) & (expected.high == 1)
-    return vote.voided(first_failure((is_error_rate, Status.BAD_RANGE)))
+    return vote.voided(first_fault((is_error_rate, Status.BAD_RANGE)))
 
 
 @jit_quantities

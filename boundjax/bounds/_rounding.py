@@ -41,7 +41,7 @@ def _push_jvp(ulps: int, primals: tuple, tangents: tuple) -> tuple[jax.Array, ja
 
 @jax.custom_jvp
 def with_gradient_of(value: jax.Array, smooth: jax.Array) -> jax.Array:
-    """`value`, differentiated as if it were `smooth`, of which it is a rounded form."""
+    """`value`, differentiated as if it were `smooth`, whose own value is never computed."""
     return value
 
 

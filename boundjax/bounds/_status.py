@@ -1,10 +1,12 @@
 """Why a certificate is void: under `jit` nothing can raise, so the cause travels as a number."""
 
 import enum
+from typing import Any
 
-import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
+import numpy as np
+
+from boundjax._pytree import is_traced
 
 
 class Status(enum.IntEnum):
@@ -78,9 +80,10 @@ _EXPLANATIONS = {
 }
 
 
-def first_failure(*checks: tuple[ArrayLike, Status]) -> jax.Array:
-    """The status of the first `(passed, status)` pair that did not pass, else `OK`."""
-    status = jnp.int32(Status.OK)
-    for passed, failure in reversed(checks):
-        status = jnp.where(passed, status, jnp.int32(failure))
+def first_fault(*checks: tuple[Any, Any]) -> Any:
+    """The status paired with the first check that does not hold, or `Status.OK`."""
+    where: Any = jnp.where if is_traced(checks) else np.where
+    status: Any = np.int32(Status.OK)
+    for holds, fault in reversed(checks):
+        status = where(holds, status, np.int32(fault) if isinstance(fault, Status) else fault)
     return status

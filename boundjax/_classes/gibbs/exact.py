@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from boundjax._core.protocols import Data
+from boundjax._core.targets import label_total
 from boundjax._posterior.particles import Particles, Request
 from boundjax.bounds._rounding import epsilon, round_down, upper_sum
 from boundjax.losses import Loss, RegressionLoss, ZeroOne
@@ -33,7 +34,7 @@ class CellSampling:
     """The prior under which cells are independent, and uniform over a few outputs."""
 
     def missing_prior(self: Any, loss: Loss) -> str | None:
-        labels = 2 if loss.labels is None else len(loss.labels)
+        labels = label_total(loss)
         options = LEVELS if isinstance(loss, RegressionLoss) else labels * len(_leads(loss))
         if options * max(self.cell_count, labels) <= _MOST_ENTRIES:
             return None
@@ -77,7 +78,7 @@ def _cell_outputs(loss: Loss) -> jax.Array:
     if isinstance(loss, RegressionLoss):
         low, high = loss.ends
         return low + (high - low) * (jnp.arange(LEVELS) + 0.5) / LEVELS
-    labels = np.eye(2 if loss.labels is None else len(loss.labels))
+    labels = np.eye(label_total(loss))
     return jnp.asarray(np.concatenate([lead * labels for lead in _leads(loss)]), float)
 
 
