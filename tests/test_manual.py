@@ -5,6 +5,7 @@ from pathlib import Path
 
 import matplotlib
 import pytest
+from flax_nnx import import_nnx
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -22,6 +23,8 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     text, namespace = page.read_text("utf-8"), {"__name__": "__main__"}
     for block in BLOCK.findall(text):
+        if "import nnx" in block:
+            import_nnx()
         exec(compile(block, page.name, "exec"), namespace)
 
     if page.name == "README.md":

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
+from flax_nnx import import_nnx
 from problems import three_labels, values
 
 import boundjax as bj
@@ -12,16 +12,6 @@ from boundjax.losses import Squared, ZeroOne
 
 X, Y = three_labels(600)
 X = 5 + 3 * X  # Far from what batch statistics start at, so that stale ones would show.
-
-
-class FlaxNet(nnx.Module):
-    def __init__(self, rngs):
-        self.norm = nnx.BatchNorm(3, momentum=0.9, rngs=rngs)
-        self.first, self.last = nnx.Linear(3, 16, rngs=rngs), nnx.Linear(16, 3, rngs=rngs)
-        self.dropout = nnx.Dropout(0.1, rngs=rngs)
-
-    def __call__(self, x):
-        return self.last(self.dropout(nnx.relu(self.first(self.norm(x)))))
 
 
 class EquinoxNet(eqx.Module):
@@ -45,6 +35,17 @@ def check_learnt(result):
 
 
 def test_flax_nnx_with_dropout_batch_statistics_and_a_schedule():
+    nnx = import_nnx()
+
+    class FlaxNet(nnx.Module):
+        def __init__(self, rngs):
+            self.norm = nnx.BatchNorm(3, momentum=0.9, rngs=rngs)
+            self.first, self.last = nnx.Linear(3, 16, rngs=rngs), nnx.Linear(16, 3, rngs=rngs)
+            self.dropout = nnx.Dropout(0.1, rngs=rngs)
+
+        def __call__(self, x):
+            return self.last(self.dropout(nnx.relu(self.first(self.norm(x)))))
+
     network = bj.Parametric(
         lambda key, x: FlaxNet(nnx.Rngs(key)),
         lambda model, x: model(x),

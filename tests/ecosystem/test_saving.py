@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from flax import nnx
+from flax_nnx import import_nnx
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
@@ -53,7 +53,12 @@ def equinox_network(key, x):
     return eqx.nn.MLP(2, 1, 3, 1, squash, squash, key=key)
 
 
-def flax_network(key, x):
+def equinox_layer(key, x):
+    return eqx.nn.Linear(2, 1, key=key)
+
+
+def flax_layer(key, x):
+    nnx = import_nnx()
     return nnx.Linear(2, 1, rngs=nnx.Rngs(key))
 
 
@@ -80,7 +85,7 @@ def own_family(**changes):
         "finite": bj.Finite(first_feature, jnp.linspace(-1, 1, 5)),
         "cells": bj.Partition(quadrant, 4),
         "equinox": bj.Parametric(equinox_network, each_row, steps=2),
-        "flax": bj.Parametric(flax_network, each_row, steps=2),
+        "layer": bj.Parametric(equinox_layer, each_row, steps=2),
         "own": Centred(),
     } | changes
 
@@ -181,6 +186,15 @@ def test_own_functions_classes_and_networks_are_passed_in_again(own_result, own_
         assert_same(bj.load(own_path, family, loss=OWN_LOSS), own_result)
 
 
+def test_a_flax_module_is_saved_and_pickled(tmp_path):
+    import_nnx()
+    family = [bj.Parametric(flax_layer, each_row, steps=2)]
+    result = bj.select(family, (X, Y), loss=bj.losses.ZeroOne())
+    result.save(tmp_path / "flax.bjx")
+    assert_same(bj.load(tmp_path / "flax.bjx", family), result)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(result)).outputs(X), result.outputs(X))
+
+
 @pytest.mark.parametrize(
     ("family", "loss", "cause"),
     [
@@ -192,7 +206,7 @@ def test_own_functions_classes_and_networks_are_passed_in_again(own_result, own_
         (own_family(cells=bj.Stumps()), OWN_LOSS, "cells was a Partition"),
         (own_family(finite=bj.Finite(second_feature, [0.0])), OWN_LOSS, "finite no longer"),
         (own_family(own=Centred(sign=-1)), OWN_LOSS, "own no longer"),
-        (own_family(flax=own_family()["equinox"]), OWN_LOSS, "holds 4 arrays or numbers, but 2"),
+        (own_family(layer=own_family()["equinox"]), OWN_LOSS, "holds 4 arrays or numbers, but 2"),
     ],
 )
 def test_a_missing_or_wrong_family_or_loss_is_refused(own_path, family, loss, cause):
