@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# pip compiles no bytecode here, so the first import must be free to keep its own.
+unexport PYTHONDONTWRITEBYTECODE
 
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal
 # These tests are always compiled as users' code is. `make test QUICK=` does that for all.

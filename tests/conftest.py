@@ -1,12 +1,19 @@
+import gc
 import os
 from importlib.metadata import version
 
 # Four simulated devices let the mesh tests run anywhere; all else uses the first.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 
+# These three save time in tracing and compiling, and change no arithmetic.
+gc.set_threshold(100_000, 50, 100)
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+flags = ["--xla_cpu_parallel_codegen_split_count=1"]
+
 # Most of a test's time goes to compiling, which these flags more than halve.
 if os.environ.get("BOUNDJAX_QUICK_COMPILE"):
-    flags = [os.environ.get("XLA_FLAGS", ""), "--xla_backend_optimization_level=0"]
+    flags.append("--xla_backend_optimization_level=0")
     if version("jaxlib").startswith("0.10."):  # Later versions refuse this flag.
         flags.append("--xla_cpu_use_fusion_emitters=false")
-    os.environ["XLA_FLAGS"] = " ".join(flags).strip()
+
+os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip()
