@@ -2,10 +2,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# pip compiles no bytecode here, so the first import must be free to keep its own.
+INSTALL ?= $(BIN)/python -m pip install --no-compile
+# Installing compiles no bytecode, so the first import must be free to keep its own.
 unexport PYTHONDONTWRITEBYTECODE
 
-PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
 # These tests are always compiled as users' code is. `make test QUICK=` does that for all.
 ARITHMETIC := tests/bounds tests/complexity
 QUICK ?= 1
@@ -45,5 +46,5 @@ $(BIN)/python:
 
 # A stamp for each extra of pyproject.toml.
 $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]" $(PINS)
+	$(INSTALL) --quiet --editable ".[$*]" $(PINS)
 	touch $@
