@@ -17,3 +17,7 @@ if os.environ.get("BOUNDJAX_QUICK_COMPILE"):
         flags.append("--xla_cpu_use_fusion_emitters=false")
 
 os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip()
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # Collecting JAX's caches at exit takes so long that xdist interrupts it.
