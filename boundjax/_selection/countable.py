@@ -70,6 +70,7 @@ def select_countable(
 
     members: list[Any] = []
     outcomes: list[Outcome] = []
+    floors: list[jax.Array] = []
     while block:
         family = Family(block)
         for name, member in zip(family.names, family, strict=True):
@@ -84,9 +85,9 @@ def select_countable(
         outcomes.append(method.run(dataclasses.replace(problem, family=family, weights=weights)))
         members += block
         so_far = _joined(outcomes, len(members))
-        floors = np.concatenate([_floors(method, outcome.certificates) for outcome in outcomes])
+        floors.append(_floors(method, outcomes[-1].certificates))
         status, bounds = so_far.certificates.status, so_far.certificates.bound
-        hopeless = (status == Status.OK) & (floors >= np.minimum.accumulate(bounds))
+        hopeless = (status == Status.OK) & (np.concatenate(floors) >= np.minimum.accumulate(bounds))
         hopeless[0] = False
         if hopeless.any() or (status == Status.NOT_RUN).any():
             members = members[: hopeless.argmax() + 1] if hopeless.any() else members

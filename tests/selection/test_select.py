@@ -227,6 +227,18 @@ def test_an_unending_family_keeps_its_weights_across_blocks():
     np.testing.assert_allclose(result.bounds, whole.bounds, rtol=1e-6)
 
 
+def test_an_unending_family_stops_in_a_later_block_once_a_model_is_perfect():
+    def threshold(at, x):
+        return x[:, 0] - at
+
+    def member(position):
+        return bj.Finite(threshold, [0.5 if position == 10 else 0.9])
+
+    x = np.linspace(0, 1, 600)
+    result = bj.select_countable(member, (x, x > 0.5), method=bj.Holdout(), loss=ZeroOne())
+    assert result.index == 10 and len(result.names) == 11
+
+
 def test_an_own_loss_sees_the_labels_as_spelled():
     costs = Bounded(lambda out, y: jnp.where(out * y > 0, 0, jnp.where(y < 0, 5, 1)), 0, 5)
     fit, (x, y) = halves(X, 2 * Y - 1)
