@@ -16,11 +16,9 @@ from boundjax.bounds._certificate import rank_by_bound
 from boundjax.bounds._particles import particle_certificate
 from boundjax.bounds._posteriors import pac_bayes_limit
 from boundjax.bounds._rounding import (
-    epsilon,
     log_inverse,
+    lower_shares,
     round_down,
-    round_up,
-    sum_error,
     to_unit,
     upper_sum,
     upper_total,
@@ -101,9 +99,7 @@ class Ledger:
         """Σ ρ P_n g and Σ ρ ln(ρ/(q u)) from above, where ρ is `weights` exactly normalised."""
         weights = weights.ravel()
         used = weights > 0
-        # The total is too high by at most `slack`, so each true ρ_j lies in [ρ_j, (1 + slack) ρ_j].
-        slack = sum_error(len(weights)) + 4 * epsilon()
-        rho = weights / jnp.where(used.any(), round_up(upper_sum(weights), 2), 1)
+        rho, slack = lower_shares(weights, used.any())
 
         def mean(values: jax.Array) -> jax.Array:
             values = jnp.where(used, values, 0)

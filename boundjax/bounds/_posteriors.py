@@ -12,11 +12,10 @@ from boundjax.bounds._formula import formula
 from boundjax.bounds._inversions import kl_inverse
 from boundjax.bounds._rounding import (
     as_float,
-    epsilon,
     log_inverse,
+    lower_shares,
     per_row,
     round_up,
-    sum_error,
     upper_sum,
     upper_total,
 )
@@ -79,9 +78,7 @@ def particle_bound(
     valid = (used | (weights == 0)).all(-1) & used.any(-1)
     weights, risks, log_u = (jnp.where(used, x, 0) for x in (weights, risks, log_u))
 
-    # The total is too high by at most `slack`, so each true ρ_j lies in [ρ_j, (1 + slack) ρ_j].
-    slack = sum_error(weights.shape[-1]) + 4 * epsilon()
-    rho = weights / jnp.where(valid, round_up(upper_sum(weights), 2), 1)[..., None]
+    rho, slack = lower_shares(weights, valid)
     surprise = upper_total(jnp.log(jnp.where(rho > 0, rho, 1)), slack, -log_u)
     mean = upper_sum(rho * risks * (1 + slack))
     divergence = upper_sum(rho * (surprise + slack * jnp.maximum(surprise, 0)))

@@ -115,6 +115,15 @@ def sum_error(length: int) -> float:
     return 2 * _BLOCK_ULPS * levels * epsilon()
 
 
+def lower_shares(weights: jax.Array, usable: jax.Array) -> tuple[jax.Array, float]:
+    """ρ and a slack, such that each weight's exact share of the total is in [ρ, (1 + slack) ρ].
+
+    The total is over the last axis. Where the weights are not `usable`, they stay as they are.
+    """
+    total = jnp.where(usable, round_up(upper_sum(weights), 2), 1)
+    return weights / total[..., None], sum_error(weights.shape[-1]) + 4 * epsilon()
+
+
 @functools.partial(jit_quantities, static_argnames="axis")
 def upper_mean(values: ArrayLike, axis: int = -1) -> jax.Array:
     """A mean that is never below the exact mean, nor above the largest value.

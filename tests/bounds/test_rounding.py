@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from boundjax.bounds import format_up, round_up, upper_mean
+from boundjax.bounds._rounding import lower_shares
 from tests.bounds.exact import assert_just_above
 
 
@@ -45,6 +46,16 @@ def test_upper_mean_refuses_lengths_that_it_cannot_count():
     for n in (0, 2**31):
         with pytest.raises(ValueError, match=f"`values` has {n} rows"):
             jax.eval_shape(upper_mean, jax.ShapeDtypeStruct((n,), bool))
+
+
+@pytest.mark.parametrize("n", [1, 17, 5000])
+def test_exact_shares_lie_between_the_lower_shares_and_their_slack(n):
+    weights = (np.random.default_rng(n).uniform(0.01, 1, size=(3, n)) ** 9).astype(np.float32)
+    exact = weights / np.array([[math.fsum(row)] for row in weights.tolist()])
+    shares, slack = jax.jit(lower_shares)(weights, np.ones(3, bool))
+    shares, slack = np.asarray(shares, float), float(slack)
+    assert (shares <= exact).all() and (exact <= shares * (1 + slack)).all()
+    assert slack < 1e-5
 
 
 def test_round_up_moves_every_finite_number_but_zero():
