@@ -205,7 +205,6 @@ def _voided(certificate: Certificate, status: jax.Array) -> Certificate:
 
 def _bytes_per_draw(forward: Callable[..., jax.Array], key: jax.Array, row: jax.Array) -> int:
     """An estimate: several values of the size of one draw's largest are held at a time."""
-
     # In a batch, what the draws share is spread among them.
     batch = [jax.ShapeDtypeStruct((_MOST_AT_ONCE, *part.shape), part.dtype) for part in (key, row)]
     program = jax.make_jaxpr(jax.vmap(forward))(*batch)
