@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
 # These tests are always compiled as users' code is. `make test QUICK=` does that for all.
-ARITHMETIC := tests/bounds tests/complexity/test_estimators.py tests/complexity/test_suprema.py
+ARITHMETIC := tests/bounds tests/numerics tests/suprema/test_estimators.py tests/suprema/test_suprema.py
 QUICK ?= 1
 
 # The interpreters for `make matrix`.

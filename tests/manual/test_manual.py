@@ -7,7 +7,7 @@ import matplotlib
 import pytest
 from flax_nnx import import_nnx
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
     p

@@ -1,6 +1,6 @@
 """Write the files that every later boundjax must load, and what each must then give.
 
-    python tests/ecosystem/make_fixtures.py FOLDER
+    python tests/released/make_fixtures.py FOLDER
 
 Never rewrite the files of a released format version: a new version gets a new folder.
 """
