@@ -20,8 +20,8 @@ import rademacher_plain as plain
 from rademacher_cases import CASES
 
 import boundjax as bj
-from boundjax._complexity import signs
-from boundjax._core.keys import library_key
+from boundjax._numerics.keys import library_key
+from boundjax._suprema import signs
 
 KEY = jax.random.key(0)
 CHECKED_DRAWS = 32

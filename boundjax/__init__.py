@@ -4,6 +4,16 @@ import importlib
 from types import ModuleType
 
 from boundjax import bounds, extend, families, losses, plots, priors
+from boundjax._api.assembly import Interrupted
+from boundjax._api.certify import certify, select_losses
+from boundjax._api.countable import select_countable
+from boundjax._api.loading import load
+from boundjax._api.matrices import rademacher_finite, rademacher_linear
+from boundjax._api.networks import certify_draw, certify_gaussian
+from boundjax._api.objective import certify_params, objective, penalty
+from boundjax._api.rademacher import Ascent, rademacher
+from boundjax._api.released import keep_released_paths
+from boundjax._api.select import gibbs, select
 from boundjax._classes.centred import Centred
 from boundjax._classes.finite import Finite
 from boundjax._classes.intervals import Intervals
@@ -18,24 +28,17 @@ from boundjax._classes.partition import Histogram, Partition
 from boundjax._classes.pruning import Pruning
 from boundjax._classes.ridge import Ridge
 from boundjax._classes.stumps import Stumps
-from boundjax._complexity import Complexity, rademacher_finite, rademacher_linear
-from boundjax._core.family import Family
-from boundjax._core.split import Split
-from boundjax._posterior.gaussian import Gaussian, pac_bayes_objective
-from boundjax._posterior.gaussian_certificates import certify_draw, certify_gaussian
-from boundjax._selection.complexity import Ascent, rademacher
-from boundjax._selection.countable import select_countable
-from boundjax._selection.external import certify, select_losses
-from boundjax._selection.gibbs import gibbs
-from boundjax._selection.gibbs_method import Gibbs
-from boundjax._selection.gibbs_posterior import Posterior
-from boundjax._selection.holdout import Holdout
-from boundjax._selection.objectives import certify_params, objective, penalty
-from boundjax._selection.saving import load
-from boundjax._selection.select import Interrupted, select
-from boundjax._selection.selection import Selection
-from boundjax._selection.srm import SRM
-from boundjax.bounds import Certificate, Status
+from boundjax._contracts.complexity import Complexity
+from boundjax._contracts.family import Family
+from boundjax._data.split import Split
+from boundjax._methods.gibbs import Gibbs
+from boundjax._methods.holdout import Holdout
+from boundjax._methods.srm import SRM
+from boundjax._numerics.exports import publish
+from boundjax._results.posterior import Posterior
+from boundjax._results.selection import Selection
+from boundjax._sampling.gaussian import Gaussian
+from boundjax.bounds import Certificate, Status, pac_bayes_objective
 
 __all__ = [
     "MLP",
@@ -88,6 +91,9 @@ __all__ = [
     "select_countable",
     "select_losses",
 ]
+
+publish(__name__)
+keep_released_paths()
 
 
 def __getattr__(name: str) -> ModuleType:

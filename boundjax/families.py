@@ -1,7 +1,6 @@
 """Ready families of model classes."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
 from boundjax._classes.centred import Centred
 from boundjax._classes.kernel_ridge import KernelRidge
@@ -10,11 +9,13 @@ from boundjax._classes.mlp import MLP
 from boundjax._classes.partition import Histogram
 from boundjax._classes.pruning import Pruning
 from boundjax._classes.ridge import Ridge
-from boundjax._core.family import Family
-from boundjax._selection.gibbs_method import Gibbs
-from boundjax._selection.holdout import Holdout
-from boundjax._selection.method import Method
-from boundjax._selection.srm import SRM
+from boundjax._contracts.family import Family
+from boundjax._contracts.protocols import ModelClass
+from boundjax._methods.gibbs import Gibbs
+from boundjax._methods.holdout import Holdout
+from boundjax._methods.method import Method
+from boundjax._methods.srm import SRM
+from boundjax._numerics.exports import publish
 
 __all__ = ["classifiers", "histograms", "prunings", "regressors"]
 
@@ -33,7 +34,7 @@ def classifiers(method: Method = Holdout()) -> Family:  # noqa: B008
     """
     if isinstance(method, SRM):
         return Family([Logistic(10.0, standardize=True), *prunings()])
-    curved = {
+    curved: dict[str, ModelClass] = {
         "kernel": KernelRidge(1.0, 0.03, kernel="matern", centres=_CENTRES, standardize=True),
         "network": MLP((128,), weight_decay=0.03, standardize=True),
     }
@@ -54,7 +55,7 @@ def regressors(method: Method = Holdout()) -> Family:  # noqa: B008
     """
     if isinstance(method, SRM):
         return Family([Ridge(10.0, standardize=True), *prunings()])
-    curved = {
+    curved: dict[str, ModelClass] = {
         "kernel": KernelRidge(1.0, 0.1, kernel="laplace", centres=_CENTRES, standardize=True),
         "network": MLP((128, 128), weight_decay=0.1, standardize=True),
     }
@@ -83,5 +84,8 @@ def prunings(leaves: Iterable[int] | None = None, depth: int = 6) -> Family:
     return Family(Pruning(count, depth) for count in leaves)
 
 
-def _centred(members: dict[str, Any]) -> Family:
+def _centred(members: Mapping[str, ModelClass]) -> Family:
     return Family({name: Centred(member) for name, member in members.items()})
+
+
+publish(__name__)

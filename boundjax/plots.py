@@ -4,20 +4,25 @@ Each takes `ax`, the axes to draw on; by default they are those of a new figure.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import cast
 
 import numpy as np
 
-from boundjax._complexity import Complexity
-from boundjax._report import charts
-from boundjax._report.charts import Axes
-from boundjax._selection.gibbs_posterior import Posterior
+from boundjax._contracts.complexity import Complexity
+from boundjax._numerics.exports import publish
+from boundjax._numerics.pytrees import RawInput
+from boundjax._results import charts
+from boundjax._results.charts import Axes
+from boundjax._results.posterior import Posterior
+from boundjax._results.selection import Selection
 from boundjax.bounds import Certificate, Status
 
 __all__ = ["certificate_against_n", "class_weights", "suprema"]
 
 
-def class_weights(posterior: Any, betas: Any = None, *, ax: Axes = None) -> Axes:
+def class_weights(
+    posterior: Posterior | Selection, betas: RawInput = None, *, ax: Axes = None
+) -> Axes:
     """Each class's posterior weight, ∝ q(θ) Z_θ, against the inverse temperature β.
 
     Args:
@@ -26,7 +31,9 @@ def class_weights(posterior: Any, betas: Any = None, *, ax: Axes = None) -> Axes
             Sampled classes' weights are reliable only near that β, which is marked.
         ax: The axes to draw on.
     """
-    posterior = getattr(posterior, "posterior", posterior)
+    posterior = cast(
+        Posterior, posterior.posterior if isinstance(posterior, Selection) else posterior
+    )
     if not isinstance(posterior, Posterior):
         raise TypeError(
             "posterior must come from bj.gibbs, or from bj.select with method=bj.Gibbs()."
@@ -64,7 +71,9 @@ def suprema(complexity: Complexity, *, ax: Axes = None) -> Axes:
 
 
 def certificate_against_n(
-    results: Iterable[Any] | Mapping[str, Iterable[Any]], *, ax: Axes = None
+    results: Iterable[Selection | Certificate] | Mapping[str, Iterable[Selection | Certificate]],
+    *,
+    ax: Axes = None,
 ) -> Axes:
     """The certificate and the empirical risk against the number n of certifying rows.
 
@@ -85,9 +94,9 @@ def certificate_against_n(
     return charts.draw_against_n({str(name): _points(each) for name, each in named.items()}, ax)
 
 
-def _points(results: Any) -> np.ndarray:
+def _points(results: RawInput) -> np.ndarray:
     listed = list(results) if isinstance(results, Iterable) else []
-    certificates = [getattr(result, "certificate", result) for result in listed]
+    certificates = [r.certificate if isinstance(r, Selection) else r for r in listed]
     if not listed or not all(isinstance(c, Certificate) and c._is_readable() for c in certificates):
         raise TypeError("results must be a list of selections or certificates, one for each n.")
     return np.array(
@@ -97,3 +106,6 @@ def _points(results: Any) -> np.ndarray:
         ],
         float,
     )
+
+
+publish(__name__)

@@ -1,13 +1,15 @@
 """The quick part of the coverage suite, and the proof that it can fail."""
 
+import jax
 import numpy as np
 import pytest
 
 import boundjax as bj
 from benchmarks.coverage_suite import all_cells, loss_cells, selection_cells
 from benchmarks.coverage_suite.trials import run
-from boundjax._core import problem
-from boundjax._selection import external, srm
+from boundjax._api import certify as external
+from boundjax._data import problem
+from boundjax._methods import srm
 
 
 @pytest.mark.parametrize("cell", all_cells(), ids=lambda cell: cell.name)
@@ -20,10 +22,10 @@ def test_misses_are_as_rare_as_delta_allows(cell):
 def sabotage(monkeypatch):
     def patch(module, name, faulty):
         monkeypatch.setattr(module, name, faulty)
-        srm.certify_measurements.clear_cache()
+        jax.clear_caches()
 
     yield patch
-    srm.certify_measurements.clear_cache()
+    jax.clear_caches()
 
 
 def test_a_dropped_union_term_is_caught(sabotage):
@@ -42,8 +44,8 @@ def test_a_dropped_factor_two_is_caught(sabotage):
 def test_counting_reserved_rows_is_caught(sabotage):
     honest = problem.random_split
 
-    def counting_all(x, y, share, key):
-        return bj.Split(honest(x, y, share, key).fit, (x, y))
+    def counting_all(rows, share, key):
+        return honest(rows, share, key)[0], np.arange(rows)
 
     sabotage(problem, "random_split", counting_all)
     assert run(selection_cells.MEMORISED, 50).refuted

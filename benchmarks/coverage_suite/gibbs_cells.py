@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 
 import boundjax as bj
-from boundjax._posterior import smc
-from boundjax.extend import pytree
+from boundjax._numerics.pytrees import pytree
+from boundjax._sampling import smc
 from boundjax.losses import Squared, ZeroOne
 
 from .selection_cells import RANDOM_TABLES, THRESHOLDS, lookup, slice_of

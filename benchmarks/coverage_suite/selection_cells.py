@@ -7,7 +7,8 @@ import optax
 from sklearn.tree import DecisionTreeClassifier
 
 import boundjax as bj
-from boundjax.extend import Capacity, pytree
+from boundjax._contracts.complexity import Capacity
+from boundjax._numerics.pytrees import pytree
 from boundjax.losses import Absolute, Brier, ClippedCrossEntropy, Squared, ZeroOne
 
 from .trials import DELTA, Cell

@@ -5,9 +5,10 @@ import math
 import jax
 import jax.numpy as jnp
 
-from boundjax._classes.normed import Normed, euclidean_complexity, length
+from boundjax._classes.normed import Normed, length, squared_norms
 from boundjax._classes.scaling import Params, flat, output_shape
-from boundjax._core.protocols import Data
+from boundjax._contracts.protocols import Data
+from boundjax.bounds import ball_complexity
 from boundjax.losses import Loss
 
 
@@ -28,7 +29,7 @@ class Affine(Normed):
         return length(params["weights"], params["intercept"])
 
     def unit_complexity(self, inputs: jax.Array, width: int) -> jax.Array:
-        return euclidean_complexity(inputs, width)
+        return ball_complexity(1.0, width * squared_norms(inputs), n=len(inputs))
 
 
 def affine(params: Params, inputs: jax.Array) -> jax.Array:

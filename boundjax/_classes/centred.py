@@ -3,19 +3,29 @@
 import dataclasses
 import math
 from collections.abc import Hashable
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 
-from boundjax._classes.gibbs.neighbourhood import Weights, bad_scales, particles_around
-from boundjax._core.family import describe
-from boundjax._core.packing import pack, unpack
-from boundjax._core.protocols import Data, ModelClass, Shapeable, declared, on_host
-from boundjax._posterior.particles import Particles, Request
-from boundjax._pytree import PyTree, pytree, static
-from boundjax._requirements import Requirement, probability, whole
-from boundjax.bounds._rounding import round_down
+from boundjax._classes.priors.neighbourhood import Weights, bad_scales, particles_around
+from boundjax._contracts.capabilities import (
+    can,
+    default_loss_of,
+    label_count_of,
+    missing_for,
+    on_host,
+    requirements_of,
+    shaped_on,
+    sharing_key_of,
+)
+from boundjax._contracts.family import describe
+from boundjax._contracts.particles import Particles, Request
+from boundjax._contracts.protocols import Data, ModelClass
+from boundjax._numerics.packing import pack, unpack
+from boundjax._numerics.pytrees import FROM_ROWS, PyTree, pytree, static
+from boundjax._numerics.requirements import Requirement, probability, whole
+from boundjax._numerics.rounding import round_down
 from boundjax.losses import Loss
 
 CENTRE_WEIGHT = 0.75
@@ -24,6 +34,7 @@ CENTRE_WEIGHT = 0.75
 # Entries of a built-in class's params that are not weights. All particles share the centre's.
 _SHARED = ("scaler", "centres")
 _PROBE_ROWS = 256
+_SCALES = (0.05, 0.2)
 
 
 @pytree
@@ -46,39 +57,44 @@ class Centred:
     ('Centred(Logistic(penalty=1))',)
     """
 
-    inner: Any
-    scales: tuple[float, ...] = static(default=(0.05, 0.2), kw_only=True)
+    inner: ModelClass
+    scales: tuple[float, ...] = static(default=_SCALES, kw_only=True)
     share: float = static(default=0.6, kw_only=True)
     steps: int = static(default=300, kw_only=True)
-    centre: PyTree = dataclasses.field(default=None, kw_only=True, repr=False)
-    spreads: jax.Array | None = dataclasses.field(default=None, kw_only=True, repr=False)
+    centre: PyTree = dataclasses.field(default=None, kw_only=True, repr=False, metadata=FROM_ROWS)
+    spreads: jax.Array | None = dataclasses.field(
+        default=None, kw_only=True, repr=False, metadata=FROM_ROWS
+    )
 
     centred: ClassVar[bool] = True
 
+    def has_learnt_prior(self) -> bool:
+        return self.centred
+
     def describe(self) -> str:
-        scales = "" if self.scales == Centred(None).scales else f", scales={self.scales}"
+        scales = "" if self.scales == _SCALES else f", scales={self.scales}"
         return f"Centred({describe(self.inner)}{scales})"
 
     def requirements(self) -> list[Requirement]:
-        in_jax = isinstance(self.inner, ModelClass) and not on_host(self.inner)
+        in_jax = can(self.inner, ModelClass) and not on_host(self.inner)
         return [
             (in_jax, "inner must be a JAX model class. For any other, use bj.Holdout()."),
             probability("share", self.share, 0.5),
             whole("steps", self.steps, 0),
-            *declared(self.inner, "requirements", default=()),
+            *requirements_of(self.inner),
         ]
 
     def default_loss(self) -> Loss | None:
-        return declared(self.inner, "default_loss")
+        return default_loss_of(self.inner)
 
-    def label_count(self, x: Any) -> int | None:
-        return declared(self.inner, "label_count", x)
+    def label_count(self, x: jax.Array) -> int | None:
+        return label_count_of(self.inner, x)
 
     def sharing_key(self) -> Hashable:
-        return declared(self.inner, "sharing_key")
+        return sharing_key_of(self.inner)
 
     def missing(self, ability: str, loss: Loss) -> str | None:
-        return declared(self.inner, "missing", ability, loss) if ability == "fit" else None
+        return missing_for(self.inner, ability, loss) if ability == "fit" else None
 
     def missing_prior(self, loss: Loss) -> str | None:
         return bad_scales("scales", self.scales)
@@ -92,9 +108,7 @@ class Centred:
         if self.centre is not None or data is None:
             return self
         shaping_key, fit_key, probe_key = jax.random.split(key, 3)
-        inner = self.inner
-        if isinstance(inner, Shapeable):
-            inner = inner.shape(data, loss=loss, key=shaping_key)
+        inner = shaped_on(self.inner, data, loss, shaping_key)
         centre = pack(inner.fit(data, loss=loss, key=fit_key))
         fitted = dataclasses.replace(self, inner=inner, centre=centre)
         return dataclasses.replace(fitted, spreads=fitted._spreads(data, loss, probe_key))

@@ -2,21 +2,22 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
-from boundjax._classes.gibbs import FiniteSampling
-from boundjax._complexity import Complexity, model_suprema
-from boundjax._core.protocols import Data
-from boundjax._core.resources import Resources
-from boundjax._core.rows import label_count_of, map_in_chunks, row_outputs
-from boundjax._pytree import PyTree, pytree, static
-from boundjax._requirements import Requirement
-from boundjax.losses import Loss, ZeroOne
+from boundjax._classes.priors import FiniteSampling
+from boundjax._contracts.complexity import Complexity
+from boundjax._contracts.outputs import output_type, row_losses, row_outputs, scored_labels
+from boundjax._contracts.protocols import Data
+from boundjax._numerics.chunks import map_in_chunks
+from boundjax._numerics.packing import bound_to
+from boundjax._numerics.pytrees import PyTree, pytree, static
+from boundjax._numerics.requirements import Requirement
+from boundjax._numerics.resources import Resources
+from boundjax._suprema import model_suprema
+from boundjax.losses import Loss
 
 _LOSSES_AT_ONCE = 2**22
 
@@ -53,8 +54,10 @@ class Finite(FiniteSampling):
         message = "params must hold at least one model, with every array stacked on axis 0."
         return [(stacked, message), (callable(self.apply), "apply must be a function.")]
 
-    def label_count(self, x: Any) -> int:
-        return label_count_of(lambda params, x: self.apply(_model(params, 0), x), self.params, x)
+    def label_count(self, x: jax.Array) -> int:
+        return scored_labels(
+            output_type(lambda each, x: self.apply(_model(each, 0), x), self.params, x)
+        )
 
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> PyTree:
         """The model of least loss on `data`; the first, if several tie."""
@@ -68,12 +71,11 @@ class Finite(FiniteSampling):
     def losses(self, loss: Loss, model: PyTree, data: Data) -> jax.Array:
         """One model's loss on each row: booleans for the 0-1 loss, and NaN if out of range."""
         outputs = row_outputs(self.apply, model, data[0])
-        if isinstance(loss, ZeroOne):
-            return loss.errors(outputs, data[1])
-        low, high = loss.range
+        losses = row_losses(loss, outputs, data[1])
+        if loss.is_zero_one:
+            return losses
         broken = jnp.isnan(outputs).reshape(len(outputs), -1).any(axis=1)
-        values = jnp.where(broken, high, loss(outputs, data[1]))
-        return jnp.where((values >= low) & (values <= high), values, jnp.nan)
+        return jnp.where(broken, loss.range[1], losses)
 
     def suprema(
         self, data: Data, *, loss: Loss, draws: int, key: jax.Array, resources: Resources
@@ -81,7 +83,7 @@ class Finite(FiniteSampling):
         """The exact suprema of the centred loss. The matrix of losses is never held whole."""
         low, high = loss.range
         return model_suprema(
-            Partial(Finite.losses, Finite(self.apply, None), loss),
+            bound_to(Finite.losses, Finite(self.apply, None), loss),
             self.params,
             data,
             centre=(low + high) / 2,
@@ -92,9 +94,9 @@ class Finite(FiniteSampling):
         )
 
 
-def _is_plain(item: Any) -> bool:
+def _is_plain(item: object) -> bool:
     return all(map(_is_plain, item)) if isinstance(item, list) else isinstance(item, int | float)
 
 
-def _model(params: PyTree, index: Any) -> PyTree:
+def _model(params: PyTree, index: int | jax.Array) -> PyTree:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], params)

@@ -16,16 +16,19 @@ from boundjax._classes.kernels import (
     pick_centres,
 )
 from boundjax._classes.linear import fit_in_ball, into_euclidean_ball
-from boundjax._classes.normed import Normed, rescaled, root, total
+from boundjax._classes.normed import Normed, rescaled, total, upper_root
 from boundjax._classes.scaling import Params, output_shape, output_units
-from boundjax._complexity import Complexity, kernel_suprema
-from boundjax._core.factors import cholesky, solve_lower
-from boundjax._core.protocols import Data
-from boundjax._core.resources import Resources
-from boundjax._core.rows import map_in_chunks
-from boundjax._pytree import Scalar, pytree, static
-from boundjax._requirements import Requirement, positive, whole
-from boundjax.losses import Loss, RegressionLoss, ZeroOne
+from boundjax._contracts.complexity import Complexity
+from boundjax._contracts.protocols import Data
+from boundjax._numerics.chunks import map_in_chunks
+from boundjax._numerics.factors import cholesky, solve_lower
+from boundjax._numerics.pytrees import Scalar, pytree, static
+from boundjax._numerics.requirements import Requirement, positive, whole
+from boundjax._numerics.resources import Resources
+from boundjax._numerics.settings import full_precision
+from boundjax._suprema import kernel_suprema
+from boundjax.bounds import ball_complexity
+from boundjax.losses import Loss, ZeroOne
 
 _DIFFERENCES_AT_ONCE = 2**22
 
@@ -80,8 +83,8 @@ class Kernel(Normed):
         inputs, carried = self.training_inputs(data)
         centres = pick_centres(inputs, self.centres, key)
         origin, unit = output_units(loss)
-        y = (data[1] - origin) / unit if isinstance(loss, RegressionLoss) else data[1]
-        with jax.default_matmul_precision("highest"):
+        y = (data[1] - origin) / unit if loss.predicts == "values" else data[1]
+        with full_precision():
             among = self._gram(centres, centres)
             jitter = 2e-6 * jnp.trace(among) + 1e-30
             factor = cholesky(among + jitter * jnp.eye(len(centres)))
@@ -101,14 +104,16 @@ class Kernel(Normed):
         among = self._gram(centres, centres)
         squares = total((jnp.matmul(weights, weights.T, precision="highest") * among).ravel())
         # Large weights of opposite signs cancel, and could hide a norm in the rounding.
-        reach = jax.lax.stop_gradient(total(root(jnp.square(weights).sum(1) * jnp.diag(among))))
+        reach = jax.lax.stop_gradient(
+            total(upper_root(jnp.square(weights).sum(1) * jnp.diag(among)))
+        )
         roundings = centres.shape[1] + weights.shape[1] + 8
         hidden = roundings * jnp.finfo(among.dtype).eps * reach**2
-        return root(squares + hidden + jnp.square(params["intercept"]).sum())
+        return upper_root(squares + hidden + jnp.square(params["intercept"]).sum())
 
     def unit_complexity(self, inputs: jax.Array, width: int) -> jax.Array:
         diagonal = jax.vmap(lambda row: self._gram(row[None], row[None])[0, 0])(inputs)
-        return root(width * total(diagonal + 1)) / len(inputs)
+        return ball_complexity(1.0, width * total(diagonal + 1), n=len(inputs))
 
     def score_suprema(
         self, x: jax.Array, *, draws: int, key: jax.Array, resources: Resources

@@ -15,11 +15,12 @@ from boundjax._classes.kernels import (
     quick_gram,
 )
 from boundjax._classes.scaling import Params, Scaled, mean_and_spread, output_shape
-from boundjax._core.factors import cholesky, solve_lower
-from boundjax._core.protocols import Data
-from boundjax._pytree import Scalar, pytree, static
-from boundjax._requirements import Requirement, positive
-from boundjax.losses import ClassificationLoss, Loss
+from boundjax._contracts.protocols import Data
+from boundjax._numerics.factors import cholesky, solve_lower
+from boundjax._numerics.pytrees import Scalar, pytree, static
+from boundjax._numerics.requirements import Requirement, positive
+from boundjax._numerics.settings import full_precision
+from boundjax.losses import Loss
 
 
 @pytree
@@ -55,7 +56,7 @@ class KernelRidge(Scaled):
         """The params that minimise the penalised squared error on `data`."""
         inputs, carried = self.training_inputs(data)
         y = jnp.asarray(data[1])
-        if loss.labels is not None or isinstance(loss, ClassificationLoss):
+        if loss.labels is not None or loss.predicts == "labels":
             shape = output_shape(loss, y)
             y = 2 * (jax.nn.one_hot(y, *shape) if shape else y > 0) - 1.0
         mean, _ = mean_and_spread(y.astype(float))
@@ -66,7 +67,7 @@ class KernelRidge(Scaled):
         # Enough to keep Cholesky's pivots positive through the rounding of the Gram matrix.
         jitter = 1e-6 * jnp.trace(among)
         ridge = jnp.maximum(self.penalty, jitter)
-        with jax.default_matmul_precision("highest"):
+        with full_precision():
             if exact:
                 weights = _solve(among, ridge, y - mean)
             else:

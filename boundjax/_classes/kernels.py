@@ -5,8 +5,9 @@ from collections.abc import Callable, Hashable
 import jax
 import jax.numpy as jnp
 
-from boundjax._pytree import Scalar, is_traced
-from boundjax._requirements import Requirement, one_of, positive, whole
+from boundjax._numerics.pytrees import Scalar, is_traced
+from boundjax._numerics.requirements import Requirement, one_of, positive, whole
+from boundjax._numerics.settings import full_precision
 
 KernelFunction = Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -32,7 +33,8 @@ PROFILES: dict[str, Callable[[jax.Array], jax.Array]] = {
 def gram(kernel: str | KernelFunction, bandwidth: Scalar, a: jax.Array, b: jax.Array) -> jax.Array:
     """The kernel between the rows of a and of b, each entry right to a few roundings."""
     if callable(kernel):
-        return kernel(a / bandwidth, b / bandwidth)
+        with full_precision():
+            return kernel(a / bandwidth, b / bandwidth)
     return PROFILES[kernel](jnp.square(a[:, None] - b).sum(axis=2) / bandwidth**2)
 
 

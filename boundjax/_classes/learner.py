@@ -1,20 +1,30 @@
 """Any learning algorithm with `fit` and `predict`, such as scikit-learn's."""
 
-import copy
 import dataclasses
-from typing import Any, ClassVar
+from collections.abc import Callable
+from numbers import Real
+from typing import ClassVar
 
 import jax
 import numpy as np
 
-from boundjax._core.family import describe
-from boundjax._core.features import unfitted_copy
-from boundjax._core.protocols import Capacity, Data
-from boundjax._labels import UNKNOWN, Labels
-from boundjax._pytree import pytree, static
-from boundjax._requirements import Requirement, whole
+from boundjax._contracts.capabilities import can, refuse_other_losses
+from boundjax._contracts.complexity import Capacity
+from boundjax._contracts.family import describe
+from boundjax._contracts.protocols import Data, Estimator, ModelClass
+from boundjax._data.estimators import (
+    own_copy,
+    seed_from,
+    seeded_copy,
+    settings_named,
+)
+from boundjax._numerics.labels import UNKNOWN, Labels
+from boundjax._numerics.pytrees import Array, PyTree, RawInput, T, pytree, static
+from boundjax._numerics.requirements import Requirement, whole
 from boundjax.bounds import vc_complexity
 from boundjax.losses import Loss, Squared, ZeroOne
+
+_PAIRS = "a score for each label, as 'ovo' scores pairs (set decision_function_shape='ovr')"
 
 
 @pytree
@@ -26,12 +36,12 @@ class Learner:
 
     Args:
         estimator: Has `fit(x, y)` and `predict(x)`; for a loss on scores, also `predict_proba` or
-            `decision_function`.
+            `decision_function`. A loss on probabilities, such as `Brier`, needs the first.
         vc_dimension: For `SRM`: a bound on the VC dimension of all the binary classifiers that the
             estimator can return, which is taken on trust.
     """
 
-    estimator: Any = static()
+    estimator: RawInput = static()
     vc_dimension: int | None = static(default=None)
     labels: Labels | None = static(default=None, kw_only=True)
     scores: bool = static(default=False, kw_only=True)
@@ -54,73 +64,134 @@ class Learner:
         return [(is_estimator(self.estimator), "estimator must have fit and predict."), *dimension]
 
     def missing(self, ability: str, loss: Loss) -> str | None:
-        if ability == "fit" and _needs_scores(loss) and self._scorer() is None:
-            return f"predict_proba or decision_function, which {type(loss).__name__} needs"
-        if ability == "complexity" and self.vc_dimension is None:
+        if ability == "fit":
+            return self._missing_scores(loss) if _needs_scores(loss) else None
+        if not (loss.is_zero_one and loss.width == 1):
+            return "a bound on its complexity, which it can have only for ZeroOne on two labels"
+        if self.vc_dimension is None:
             return "a bound on its complexity (pass bj.Learner(estimator, vc_dimension=d))"
-        if ability == "complexity" and not (isinstance(loss, ZeroOne) and loss.width == 1):
-            return "a bound for this loss: a VC dimension serves ZeroOne on two labels only"
         return None
 
-    def shape(self, data: Any, *, loss: Loss, key: Any = None) -> "Learner":
+    def _missing_scores(self, loss: Loss) -> str | None:
+        if hasattr(self.estimator, "predict_proba"):
+            return None
+        name, remedy = type(loss).__name__, "wrap it in scikit-learn's CalibratedClassifierCV"
+        if loss.reads == "probabilities":
+            return f"the probabilities of predict_proba, which {name} needs ({remedy})"
+        if not hasattr(self.estimator, "decision_function"):
+            return f"predict_proba or decision_function, which {name} needs"
+        if loss.width > 1 and _scores_pairs(self.estimator):
+            return _PAIRS
+        return None
+
+    def shape(self, data: Data | None, *, loss: Loss, key: jax.Array | None = None) -> "Learner":
         """This class, knowing the labels and the kind of outputs that `loss` takes."""
         return dataclasses.replace(self, labels=loss.labels, scores=_needs_scores(loss))
 
-    def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Any:
+    def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Estimator:
         """A copy of the estimator, fitted on `data`. A `random_state` of `None` is set by `key`."""
         y = np.asarray(data[1])
-        seed = None if key is None else int(jax.random.bits(key, dtype=np.uint16))
-        return self._fitted(data[0], y if loss.labels is None else loss.labels.spell(y), seed)
+        targets = y if loss.labels is None else loss.labels.spell(y)
+        seed = None if key is None else seed_from(key)
+        return call_on_rows(lambda x: fitted_estimator(self, x, targets, seed), data[0])
 
-    def _fitted(self, x: Any, y: Any, seed: int | None, /, **fit_params: Any) -> Any:
-        estimator = unfitted_copy(self.estimator)
-        if hasattr(estimator, "get_params"):
-            unseeded = [
-                name
-                for name, value in estimator.get_params().items()
-                if name.split("__")[-1] == "random_state" and value is None
-            ]
-            estimator.set_params(**dict.fromkeys(unseeded, seed))
-        estimator.fit(_own_copy(x), _own_copy(y), **fit_params)
-        return estimator
-
-    def apply(self, params: Any, x: Any) -> np.ndarray:
+    def apply(self, params: Estimator, x: RawInput) -> PyTree:
         """The fitted estimator's predictions, as values or as a score for each label."""
-        x = _own_copy(x)
         if self.labels is None:
-            return np.asarray(params.predict(x), float)
-        if not self.scores:
-            index = self.labels.encode(np.ravel(params.predict(x)))
-            if (index == UNKNOWN).any():
-                raise ValueError("The estimator predicted something that is not one of the labels.")
-            return np.where(index[:, None] == np.arange(len(self.labels)), 1.0, 0.0)
-        own = np.asarray(getattr(params, str(self._scorer()))(x), float)
-        if self._scorer() == "predict_proba":
-            own = np.log(np.maximum(own, 1e-30))
-        elif own.ndim == 1:
-            own = np.stack([np.zeros_like(own), own], axis=1)
+            return np.asarray(call_on_rows(params.predict, x), float)
+        if self.scores:
+            if (scores := self.inner_scores(params, x)) is None:
+                raise ValueError(f"The estimator lacks {_PAIRS}.")
+            return scores
+        index = self.labels.encode(np.ravel(call_on_rows(params.predict, x)))
+        if (index == UNKNOWN).any():
+            raise ValueError("The estimator predicted something that is not one of the labels.")
+        return np.where(index[:, None] == np.arange(len(self.labels)), 1.0, 0.0)
+
+    def inner_scores(self, params: RawInput, x: RawInput) -> np.ndarray | None:
+        """A score for each label, or `None` if the fitted estimator has none."""
+        if self.labels is None:
+            return None
+        if hasattr(params, "predict_proba"):
+            own = np.log(
+                np.maximum(np.asarray(call_on_rows(params.predict_proba, x), float), 1e-30)
+            )
+        elif hasattr(params, "decision_function"):
+            own = np.asarray(call_on_rows(params.decision_function, x), float)
+            if own.ndim == 1:
+                own = np.stack([np.zeros_like(own), own], axis=1)
+            elif _scores_pairs(getattr(params, "best_estimator_", params)):
+                return None
+        else:
+            return None
         scores = np.full((len(own), len(self.labels)), -np.inf)
         scores[:, self.labels.encode(getattr(params, "classes_", self.labels.array))] = own
         return scores
 
-    def capacity(self, params: Any, data: Data, *, loss: Loss) -> Capacity:
+    def inner_features(self, params: RawInput, x: RawInput) -> RawInput:
+        """What a pipeline's last step is given, or `None` for any other estimator."""
+        front = params[:-1] if _is_pipeline(params) and len(params) > 1 else None
+        return call_on_rows(front.transform, x) if front and hasattr(front, "transform") else None
+
+    def capacity(self, params: Estimator, data: Data, *, loss: Loss) -> Capacity:
         """The complexity that the VC dimension implies."""
+        refuse_other_losses(self, loss)
         assert self.vc_dimension is not None
         return Capacity(vc_complexity(self.vc_dimension, len(data[1])), loss)
 
-    def _scorer(self) -> str | None:
-        names = ("predict_proba", "decision_function")
-        return next((name for name in names if hasattr(self.estimator, name)), None)
 
-
-def is_estimator(candidate: Any) -> bool:
+def is_estimator(candidate: object) -> bool:
     return hasattr(candidate, "fit") and hasattr(candidate, "predict")
 
 
+def as_model_class(member: RawInput) -> ModelClass:
+    """A member of a family as a model class: an estimator is wrapped in a `Learner`."""
+    if isinstance(member, type):
+        raise TypeError(f"family holds the type {member.__name__}. Call it, to make an instance.")
+    # Some estimators, such as forests, have an unrelated method named `apply`.
+    if is_estimator(member) and (hasattr(member, "get_params") or not hasattr(member, "apply")):
+        return Learner(member)
+    if not can(member, ModelClass):
+        raise TypeError(
+            f"family holds {member!r}, which is not a model class. It needs the methods fit and "
+            "apply, or fit and predict."
+        )
+    return member
+
+
+def fitted_estimator(
+    learner: Learner, x: RawInput, y: Array, seed: int | None, /, **fit_params: object
+) -> Estimator:
+    """A copy of the learner's estimator, fitted on rows and labels as the user holds them."""
+    estimator = seeded_copy(learner.estimator, seed)
+    estimator.fit(x, own_copy(y), **fit_params)
+    return estimator
+
+
+def call_on_rows(method: Callable[[RawInput], T], x: RawInput) -> T:
+    """Call an estimator's method on a copy of x. A vector is one column, if it insists on that."""
+    try:
+        return method(own_copy(x))
+    except (ValueError, IndexError):
+        is_vector = len(x.shape) == 1 if hasattr(x, "shape") else isinstance(x[0], Real)
+        if not is_vector or np.asarray(x).dtype.kind not in "biuf":
+            raise
+    return method(np.array(x)[:, None])
+
+
 def _needs_scores(loss: Loss) -> bool:
-    return loss.labels is not None and not isinstance(loss, ZeroOne)
+    return loss.labels is not None and loss.reads != "labels"
 
 
-def _own_copy(rows: Any) -> Any:
-    """An estimator may write to its input (`copy=False`), and the next must not see that."""
-    return np.array(rows) if isinstance(rows, jax.Array) else copy.deepcopy(rows)
+def _scores_pairs(estimator: RawInput) -> bool:
+    """Whether `decision_function` has a column for each pair of labels, as an SVM's may."""
+    while _is_pipeline(estimator):
+        estimator = estimator[-1]
+    # These two combine their inner estimators' scores into one for each label.
+    if type(estimator).__name__ in ("OneVsRestClassifier", "OneVsOneClassifier"):
+        return False
+    return any(value == "ovo" for _, value in settings_named("decision_function_shape", estimator))
+
+
+def _is_pipeline(estimator: object) -> bool:
+    return hasattr(estimator, "named_steps")

@@ -8,16 +8,17 @@ import jax.numpy as jnp
 import optax
 
 from boundjax._classes.affine import Affine, affine, with_ones
-from boundjax._classes.normed import lipschitz_envelope, root, total
+from boundjax._classes.normed import lipschitz_envelope, total, upper_root
 from boundjax._classes.scaling import Params, output_shape
-from boundjax._complexity import Complexity, linear_suprema
-from boundjax._core.protocols import Data
-from boundjax._core.resources import Resources
-from boundjax._core.targets import needs_labels
-from boundjax._core.training import minimise_projected
-from boundjax._pytree import Scalar, pytree, static
-from boundjax._requirements import Requirement, one_of, positive, whole
-from boundjax.losses import ClassificationLoss, Loss, Ramp, RegressionLoss, ZeroOne
+from boundjax._contracts.complexity import Complexity
+from boundjax._contracts.protocols import Data
+from boundjax._data.targets import needs_labels
+from boundjax._numerics.descent import minimise_projected
+from boundjax._numerics.pytrees import Scalar, pytree, static
+from boundjax._numerics.requirements import Requirement, one_of, positive, whole
+from boundjax._numerics.resources import Resources
+from boundjax._suprema import linear_suprema
+from boundjax.losses import Loss, Ramp, ZeroOne
 
 
 @pytree
@@ -74,7 +75,7 @@ class Linear(Affine):
     def unit_complexity(self, inputs: jax.Array, width: int) -> jax.Array:
         if self.norm == 2:
             return super().unit_complexity(inputs, width)
-        columns = root(total(jnp.square(with_ones(inputs)), axis=0)) / len(inputs)
+        columns = upper_root(total(jnp.square(with_ones(inputs)), axis=0)) / len(inputs)
         if self.norm == 1:  # Massart's lemma, on the ball's corners.
             return columns.max() * math.sqrt(2 * math.log(2 * width * len(columns)))
         return width * total(columns)
@@ -99,16 +100,19 @@ def fit_in_ball(
 ) -> Params:
     """The w·x + b of least surrogate loss in the convex set that `project` maps onto."""
     shape, trained = output_shape(loss, y), lipschitz_envelope(loss)
-    if not isinstance(trained, ClassificationLoss | RegressionLoss):
+    if trained.predicts is None:
         trained = Ramp()
 
     def objective(params: Params) -> jax.Array:
         outputs = affine(params, inputs)
-        if isinstance(trained, RegressionLoss):
+        if trained.predicts == "values":
             return jnp.square(outputs - y).mean() / 2
         return trained.surrogate(outputs, y).mean()
 
-    curvature = 2 * trained.lipschitz(math.prod(shape)) ** 2 if isinstance(trained, Ramp) else 1
+    # Only the ramp's surrogate curves more sharply as its margin shrinks.
+    curvature = (
+        2 * Ramp.lipschitz(trained, math.prod(shape)) ** 2 if isinstance(trained, Ramp) else 1
+    )
     smoothness = jax.lax.stop_gradient(curvature * _largest_second_moment(inputs))
     start = {"weights": jnp.zeros((inputs.shape[1], *shape)), "intercept": jnp.zeros(shape)}
     return minimise_projected(objective, start, project, smoothness=smoothness, steps=steps)

@@ -4,14 +4,15 @@ import jax
 import jax.numpy as jnp
 
 from boundjax._classes.affine import Affine, affine
-from boundjax._classes.gibbs import LogisticSampling
+from boundjax._classes.priors import LogisticSampling
 from boundjax._classes.scaling import Params, mean_and_spread, output_shape
-from boundjax._core.factors import cholesky, solve_lower
-from boundjax._core.protocols import Data
-from boundjax._core.targets import needs_labels
-from boundjax._core.training import minimise_convex
-from boundjax._pytree import Scalar, pytree
-from boundjax._requirements import Requirement, positive
+from boundjax._contracts.protocols import Data
+from boundjax._data.targets import needs_labels
+from boundjax._numerics.descent import minimise_convex
+from boundjax._numerics.factors import cholesky, solve_lower
+from boundjax._numerics.pytrees import Scalar, pytree
+from boundjax._numerics.requirements import Requirement, positive
+from boundjax._numerics.settings import full_precision
 from boundjax.losses import Loss, ZeroOne
 
 _MOST_WHITENED = 1024
@@ -59,7 +60,7 @@ class Logistic(LogisticSampling, Affine):
             return (log_loss + self.penalty * jnp.square(params["weights"]).sum() / 2) / rows
 
         start = {"weights": jnp.zeros((inputs.shape[1], *shape)), "intercept": jnp.zeros(shape)}
-        with jax.default_matmul_precision("highest"):
+        with full_precision():
             params = on_centred(minimise_convex(objective, start))
             return params | {"intercept": params["intercept"] - mean @ params["weights"]} | carried
 

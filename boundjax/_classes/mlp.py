@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +10,15 @@ import numpy as np
 import optax
 
 from boundjax._classes.affine import affine
-from boundjax._classes.gibbs import MLPSampling
-from boundjax._classes.normed import Normed, euclidean_complexity, length, rescaled
+from boundjax._classes.normed import Normed, length, rescaled, squared_norms
+from boundjax._classes.priors import MLPSampling
 from boundjax._classes.scaling import Params, flat, mean_and_spread, output_shape
-from boundjax._core.protocols import Data
-from boundjax._core.training import minimise_stochastic
-from boundjax._pytree import Scalar, pytree, static
-from boundjax._requirements import Requirement, positive, whole
-from boundjax.losses import Loss, RegressionLoss
+from boundjax._contracts.protocols import Data
+from boundjax._numerics.descent import minimise_stochastic
+from boundjax._numerics.pytrees import RawInput, Scalar, pytree, static
+from boundjax._numerics.requirements import Requirement, positive, whole
+from boundjax.bounds import layer_peeling_complexity
+from boundjax.losses import Loss
 
 
 @pytree
@@ -46,7 +46,7 @@ class MLP(MLPSampling, Normed):
     radius: Scalar | None = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        widths: Any = self.hidden
+        widths: RawInput = self.hidden
         object.__setattr__(self, "hidden", tuple(widths) if np.ndim(widths) else (widths,))
 
     def requirements(self) -> list[Requirement]:
@@ -83,10 +83,12 @@ class MLP(MLPSampling, Normed):
         inputs, carried = self.training_inputs(data)
         y = jnp.asarray(data[1])
         # The weights that are trained predict standardised targets.
-        origin, unit = mean_and_spread(y) if isinstance(loss, RegressionLoss) else (0.0, 1.0)
-        size = unit**loss.power if isinstance(loss, RegressionLoss) else 1.0
+        origin, unit = mean_and_spread(y) if loss.predicts == "values" else (0.0, 1.0)
+        size = unit ** (loss.error_power or 0)
 
-        def objective(weights: Params, state: None, batch: Data, key: jax.Array) -> Any:
+        def objective(
+            weights: Params, state: None, batch: Data, key: jax.Array
+        ) -> tuple[jax.Array, None]:
             outputs = origin + unit * forward(weights, batch[0])
             return loss.surrogate(outputs, batch[1]).mean() / size, state
 
@@ -125,8 +127,8 @@ class MLP(MLPSampling, Normed):
         return norm if len(params["hidden"]) <= len(self.hidden) else jnp.inf * jnp.ones(())
 
     def unit_complexity(self, inputs: jax.Array, width: int) -> jax.Array:
-        peeling = math.sqrt(2 * (len(self.hidden) + 1) * math.log(2)) + 1
-        return width * peeling * euclidean_complexity(inputs, 1)
+        unit_layers = jnp.ones(len(self.hidden) + 1)
+        return width * layer_peeling_complexity(unit_layers, squared_norms(inputs), n=len(inputs))
 
 
 def forward(params: Params, inputs: jax.Array) -> jax.Array:

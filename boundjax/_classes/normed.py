@@ -2,18 +2,19 @@
 
 import abc
 import math
-from typing import Any
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 
 from boundjax._classes.scaling import Params, Scaled, output_units
-from boundjax._complexity.result import safe_sqrt
-from boundjax._core.protocols import Capacity, Data
-from boundjax._core.rows import row_outputs
-from boundjax._pytree import Scalar
-from boundjax.bounds import covering_ball, round_up, upper_mean
-from boundjax.losses import Loss, Ramp, ZeroOne
+from boundjax._contracts.complexity import Capacity
+from boundjax._contracts.outputs import row_outputs
+from boundjax._contracts.protocols import Data
+from boundjax._numerics.pytrees import Scalar
+from boundjax._numerics.rounding import safe_sqrt
+from boundjax.bounds import contraction, covering_ball, round_up, upper_mean, vector_contraction
+from boundjax.losses import Loss, Ramp
 
 # R7's balls have the radii SMALLEST_RADIUS · RADIUS_RATIO^j, which no data may move.
 SMALLEST_RADIUS = 0.01
@@ -63,15 +64,15 @@ class Normed(Scaled, abc.ABC):
 
     def ball_complexity(self, inputs: jax.Array, width: int, loss: Loss) -> jax.Array:
         """From above, the complexity of a Lipschitz `loss` over the ball of radius 1."""
-        slope = contraction_factor(loss, width) * output_units(loss)[1]
-        return round_up(slope * self.unit_complexity(inputs, width), 16)
+        of_outputs = round_up(output_units(loss)[1] * self.unit_complexity(inputs, width), 16)
+        return contracted(of_outputs, loss, width)
 
     def capacity(self, params: Params, data: Data, *, loss: Loss) -> Capacity:
         """The complexity of the class's ball or, if it has none, of one that holds `params`."""
         if self.fixed_radius is None:
             return self.covering_capacity(params, data, loss=loss)
         loss, norm = lipschitz_envelope(loss), self.norm_of(params, loss=loss)
-        slope = self.ball_complexity(self.inputs(data[0], params), _width(params), loss)
+        slope = self.ball_complexity(self.inputs(data[0]), _width(params), loss)
         # Outside the ball nothing is certified, but a training loop still feels the norm.
         radius = jnp.where(norm <= self.fixed_radius, self.fixed_radius, norm)
         return Capacity(slope * radius, loss, holds_model=norm <= self.fixed_radius)
@@ -79,8 +80,8 @@ class Normed(Scaled, abc.ABC):
     def covering_capacity(self, params: Params, data: Data, *, loss: Loss) -> Capacity:
         """R7: the complexity and the weight of the smallest nested ball that holds `params`."""
         norm, certified = self.norm_of(params, loss=loss), lipschitz_envelope(loss)
-        slope = self.ball_complexity(self.inputs(data[0], params), _width(params), certified)
-        if isinstance(loss, ZeroOne):
+        slope = self.ball_complexity(self.inputs(data[0]), _width(params), certified)
+        if loss.is_zero_one:
             # Dividing the scores by a margin changes no label, and R7 holds for all weights.
             outputs = row_outputs(self.apply, params, data[0])
             margin = _best_margin(outputs, data[1], slope * norm)
@@ -91,18 +92,22 @@ class Normed(Scaled, abc.ABC):
 
 def lipschitz_envelope(loss: Loss) -> Loss:
     """The loss that contraction certifies: the ramp in place of the 0-1 loss."""
-    return Ramp(labels=loss.labels) if isinstance(loss, ZeroOne) else loss
+    return Ramp(labels=loss.labels) if loss.is_zero_one else loss
 
 
 def lacks_contraction(loss: Loss) -> str | None:
     if lipschitz_envelope(loss).lipschitz(1) is not None:
         return None
-    return "a Lipschitz constant for the loss (give Bounded its lipschitz_constant=)"
+    return (
+        "a Lipschitz constant for the loss (give Bounded its lipschitz_constant=, or a loss of "
+        "your own the method lipschitz)"
+    )
 
 
-def contraction_factor(loss: Loss, width: int) -> Any:
-    """From the scores' complexity to the loss's; several scores pay Maurer's √2."""
-    return loss.lipschitz(width) * (1 if width == 1 else math.sqrt(2))  # type: ignore[operator]
+def contracted(complexity: Scalar, loss: Loss, width: int) -> jax.Array:
+    """The complexity of a Lipschitz loss, from that of a model's `width` outputs."""
+    theorem = contraction if width == 1 else vector_contraction
+    return theorem(complexity, cast(Scalar, loss.lipschitz(width)))
 
 
 def rescaled(params: Params, factor: Scalar, origin: Scalar, new_origin: Scalar) -> Params:
@@ -118,20 +123,20 @@ def total(values: jax.Array, axis: int = -1) -> jax.Array:
     return round_up(upper_mean(values, axis) * values.shape[axis])
 
 
-def root(squares: jax.Array) -> jax.Array:
-    """A square root from above, whose gradient at 0 is 0."""
+def upper_root(squares: jax.Array) -> jax.Array:
+    """A square upper_root from above, whose gradient at 0 is 0."""
     return round_up(safe_sqrt(squares))
 
 
 def length(*arrays: jax.Array) -> jax.Array:
     """The ℓ2 norm of all the arrays' entries together, from above."""
     underflow = 4 * sum(map(jnp.size, arrays)) * jnp.finfo(jnp.float32).tiny
-    return root(sum((total(jnp.square(jnp.ravel(array))) for array in arrays), underflow))
+    return upper_root(sum((total(jnp.square(jnp.ravel(array))) for array in arrays), underflow))
 
 
-def euclidean_complexity(inputs: jax.Array, width: int) -> jax.Array:
-    """√(width · Σ (‖x_i‖² + 1)) / n, for the unit ℓ2 ball with an intercept."""
-    return root(width * (jnp.square(length(inputs)) + len(inputs))) / len(inputs)
+def squared_norms(inputs: jax.Array) -> jax.Array:
+    """Σ (‖x_i‖² + 1), in which the 1 is the feature that the intercept multiplies."""
+    return round_up(jnp.square(length(inputs)) + len(inputs))
 
 
 def _width(params: Params) -> int:

@@ -1,22 +1,29 @@
 """Any JAX model, trained by any optax optimiser."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax.tree_util import Partial
 
-from boundjax._classes.gibbs import ParametricSampling
-from boundjax._classes.normed import contraction_factor, lacks_contraction, lipschitz_envelope
-from boundjax._core.packing import is_array, is_float, pack, unpack
-from boundjax._core.protocols import Capacity, Data
-from boundjax._core.rows import label_count_of
-from boundjax._core.training import minimise_stochastic
-from boundjax._pytree import PyTree, pytree, static
-from boundjax._requirements import Requirement, positive, whole
-from boundjax.bounds import round_up
+from boundjax._classes.normed import contracted, lacks_contraction, lipschitz_envelope
+from boundjax._classes.priors import ParametricSampling
+from boundjax._contracts.complexity import Capacity
+from boundjax._contracts.outputs import output_type, scored_labels
+from boundjax._contracts.protocols import Data
+from boundjax._numerics.descent import minimise_stochastic
+from boundjax._numerics.packing import (
+    is_float,
+    is_key,
+    is_traceable,
+    only_arrays,
+    pack,
+    unpack,
+)
+from boundjax._numerics.pytrees import PyTree, RawInput, pytree, static
+from boundjax._numerics.requirements import Requirement, positive, whole
+from boundjax._numerics.settings import full_precision
 from boundjax.losses import Loss
 
 
@@ -45,8 +52,8 @@ class Parametric(ParametricSampling):
 
     init: Callable[[jax.Array, jax.Array], PyTree] = static()
     apply: Callable[[PyTree, jax.Array], jax.Array] = static()
-    optimizer: Any = static(default=optax.adam)
-    learning_rate: Any = 1e-3
+    optimizer: RawInput = static(default=optax.adam)
+    learning_rate: RawInput = 1e-3
     steps: int = static(default=2000, kw_only=True)
     batch_size: int | None = static(default=128, kw_only=True)
     train_apply: Callable[..., tuple[jax.Array, PyTree]] | None = static(default=None, kw_only=True)
@@ -77,11 +84,11 @@ class Parametric(ParametricSampling):
             )
         return lacks_contraction(loss)
 
-    def label_count(self, x: Any) -> int:
+    def label_count(self, x: jax.Array) -> int:
         def outputs(key: jax.Array, x: jax.Array) -> jax.Array:
             return self.apply(_in_mode(self.init(key, x), "eval"), x)
 
-        return label_count_of(outputs, jax.random.key(0), x)
+        return scored_labels(output_type(outputs, jax.random.key(0), x))
 
     def initial_params(self, data: Data, *, loss: Loss, key: jax.Array) -> PyTree:
         """The params before any training."""
@@ -97,7 +104,9 @@ class Parametric(ParametricSampling):
         x, y = jnp.asarray(data[0]), jnp.asarray(data[1])
         leaves, structure = jax.tree.flatten(pack(_in_mode(self.init(start_key, x), "train")))
 
-        def forward(leaves: list[Any], x: jax.Array, key: jax.Array) -> tuple[jax.Array, list[Any]]:
+        def forward(
+            leaves: list[PyTree], x: jax.Array, key: jax.Array
+        ) -> tuple[jax.Array, list[PyTree]]:
             params = unpack(jax.tree.unflatten(structure, leaves))
             if self.train_apply is None:
                 outputs = self.apply(params, x)
@@ -107,23 +116,27 @@ class Parametric(ParametricSampling):
 
         trained = _trained_leaves(forward, leaves, x[: self.batch_size], key)
 
-        def part(leaves: list[Any], wanted: bool) -> list[Any]:
+        def part(leaves: list[PyTree], wanted: bool) -> list[PyTree]:
             return [
                 leaf if is_trained == wanted else None
                 for leaf, is_trained in zip(leaves, trained, strict=True)
             ]
 
-        def whole_of(weights: list[Any], state: list[Any]) -> list[Any]:
+        def whole_of(weights: list[PyTree], state: list[PyTree]) -> list[PyTree]:
             return [s if w is None else w for w, s in zip(weights, state, strict=True)]
 
-        # The optimiser sees the model's own structure, so that its masks can name the parts.
-        def as_tree(weights: list[Any]) -> PyTree:
-            return jax.tree.unflatten(structure, weights) if all(trained) else weights
+        # The optimiser sees the model's own tree, so that its masks can name the parts. Whatever
+        # is not a weight is `None` there.
+        def as_tree(weights: list[PyTree]) -> PyTree:
+            return only_arrays(jax.tree.unflatten(structure, weights))
 
-        def as_list(weights: PyTree) -> list[Any]:
-            return jax.tree.leaves(weights) if all(trained) else weights
+        def as_list(weights: PyTree) -> list[PyTree]:
+            arrays = iter(jax.tree.leaves(weights))
+            return [next(arrays) if is_trained else None for is_trained in trained]
 
-        def objective(weights: PyTree, state: Any, batch: Data, key: jax.Array) -> Any:
+        def objective(
+            weights: PyTree, state: PyTree, batch: Data, key: jax.Array
+        ) -> tuple[jax.Array, PyTree]:
             outputs, after = forward(whole_of(as_list(weights), state), batch[0], key)
             return loss.surrogate(outputs, batch[1]).mean(), part(after, False)
 
@@ -156,16 +169,15 @@ class Parametric(ParametricSampling):
         loss, x = lipschitz_envelope(loss), data[0]
         width = jnp.size(self.apply(params, x[:1]))
         pairs = zip(*map(jax.tree.leaves, (params, self.project(params, loss=loss))), strict=True)
-        unmoved = [jnp.allclose(a, b, rtol=1e-5, atol=0) for a, b in pairs if _is_numeric(a)]
+        unmoved = [
+            jnp.allclose(a, b, rtol=1e-5, atol=0)
+            for a, b in pairs
+            if is_traceable(a) and not is_key(a)
+        ]
         # The slack covers a model that rounding has left just outside its class.
-        complexity = round_up(1.0001 * contraction_factor(loss, width) * self.complexity(x))
+        with full_precision():
+            complexity = contracted(1.0001 * self.complexity(x), loss, width)
         return Capacity(complexity, loss, holds_model=jnp.array(unmoved).all())
-
-
-def _is_numeric(leaf: Any) -> bool:
-    if is_array(leaf):
-        return not jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-    return isinstance(leaf, int | float)
 
 
 def _in_mode(params: PyTree, mode: str) -> PyTree:
@@ -175,11 +187,13 @@ def _in_mode(params: PyTree, mode: str) -> PyTree:
     return params
 
 
-def _trained_leaves(forward: Callable[..., Any], leaves: list[Any], *arguments: Any) -> list[bool]:
+def _trained_leaves(
+    forward: Callable[..., PyTree], leaves: list[PyTree], *arguments: jax.Array
+) -> list[bool]:
     """Which leaves are weights: the floats that a training pass hands back untouched."""
     trained: list[bool] = []
 
-    def probe(leaves: list[Any], *arguments: Any) -> None:
+    def probe(leaves: list[PyTree], *arguments: jax.Array) -> None:
         after = forward(leaves, *arguments)[1]
         if len(after) != len(leaves):
             raise ValueError("train_apply must return (outputs, params), with params as they came.")

@@ -4,21 +4,23 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 
-from boundjax._classes.gibbs import CellSampling
+from boundjax._classes.priors import CellSampling
 from boundjax._classes.scaling import flat
-from boundjax._complexity import Complexity, partition_suprema, regression_partition_suprema
-from boundjax._core.protocols import SMALL_RESERVE, Data
-from boundjax._core.resources import Resources
-from boundjax._core.rows import row_outputs
-from boundjax._core.targets import label_total
-from boundjax._pytree import pytree, static, unfolded
-from boundjax._requirements import Requirement, whole
-from boundjax.losses import Loss, RegressionLoss, ZeroOne
+from boundjax._contracts.capabilities import refuse_other_losses
+from boundjax._contracts.complexity import Complexity, SupremaOptions
+from boundjax._contracts.outputs import row_outputs
+from boundjax._contracts.protocols import SMALL_RESERVE, Data
+from boundjax._data.targets import label_total
+from boundjax._numerics.pytrees import FROM_ROWS, pytree, static, unfolded
+from boundjax._numerics.requirements import Requirement, whole
+from boundjax._numerics.resources import Resources
+from boundjax._suprema import partition_suprema, regression_partition_suprema
+from boundjax.losses import Loss
 
 MAX_CELLS = 2**20
 
@@ -35,10 +37,9 @@ class Cellwise(abc.ABC):
         """Each row's cell, counting from 0."""
 
     def missing(self, ability: str, loss: Loss) -> str | None:
-        regresses = isinstance(loss, RegressionLoss)
-        if ability == "fit" and loss.labels is None and not regresses:
+        if ability == "fit" and loss.labels is None and loss.predicts != "values":
             return "labels or a range for its cells (pass labels=, or a regression loss)"
-        if ability == "complexity" and not (regresses or isinstance(loss, ZeroOne)):
+        if ability == "complexity" and not (loss.is_zero_one or loss.error_power in (1, 2)):
             return f"a supremum for {type(loss).__name__}: use ZeroOne, Squared or Absolute"
         return None
 
@@ -58,13 +59,13 @@ class Cellwise(abc.ABC):
         """
         cell, y = self.cell_of(data[0]), jnp.asarray(data[1])
         counts = jax.ops.segment_sum(jnp.ones_like(cell), cell, self.cell_count)
-        if not isinstance(loss, RegressionLoss):
+        if loss.target_range is None:
             votes = jax.nn.one_hot(y, label_total(loss))
             tie_break = (votes.sum(axis=0) + 1) / (len(y) + votes.shape[1])
             frequencies = jax.ops.segment_sum(votes, cell, self.cell_count) + tie_break
             return jnp.log(frequencies / (counts[:, None] + 1))
-        y = jnp.clip(y, *loss.ends)
-        if loss.power == 2:
+        y = jnp.clip(y, *loss.target_range)
+        if loss.error_power != 1:
             sums = jax.ops.segment_sum(y - y.mean(), cell, self.cell_count)
             return y.mean() + sums / jnp.maximum(counts, 1)
         middle = jnp.cumsum(counts) - counts + counts // 2
@@ -74,15 +75,16 @@ class Cellwise(abc.ABC):
         self, data: Data, *, loss: Loss, draws: int, key: jax.Array, resources: Resources
     ) -> Complexity:
         """The exact suprema of the centred loss."""
+        refuse_other_losses(self, loss)
         cell, y = self.cell_of(data[0]), data[1]
-        options: dict[str, Any] = {"draws": draws, "key": key, "resources": resources}
-        if not isinstance(loss, RegressionLoss):
+        options: SupremaOptions = {"draws": draws, "key": key, "resources": resources}
+        if loss.target_range is None:
             values = 0.5 - jax.nn.one_hot(y, label_total(loss))
             return partition_suprema(cell, values, self.cell_count, **options)
-        low, high = loss.ends
+        low, high = loss.target_range
         target = jnp.clip((y - low) / (high - low), 0, 1)
         unit = regression_partition_suprema(
-            cell, target, self.cell_count, power=loss.power, **options
+            cell, target, self.cell_count, power=loss.error_power or 0, **options
         )
         # Moving the targets to [0, 1] and the suprema back takes a few roundings more.
         rounding = unit.rounding + 16 * jnp.finfo(target.dtype).eps
@@ -129,7 +131,9 @@ class Histogram(CellSampling, Cellwise):
 
     bins: int = static()
     features: Sequence[int] = static(default=(0,))
-    edges: Any = dataclasses.field(default=None, kw_only=True, repr=False)
+    edges: jax.Array | None = dataclasses.field(
+        default=None, kw_only=True, repr=False, metadata=FROM_ROWS
+    )
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "features", tuple(self.features))
@@ -148,7 +152,9 @@ class Histogram(CellSampling, Cellwise):
     def reserve(self) -> float:
         return SMALL_RESERVE if self.edges is None else 0.0
 
-    def shape(self, data: Data | None, *, loss: Loss | None = None, key: Any = None) -> Self:
+    def shape(
+        self, data: Data | None, *, loss: Loss | None = None, key: jax.Array | None = None
+    ) -> Self:
         """This class with its grid laid over `data`, which must not be certified on."""
         if self.edges is not None or data is None:
             return self

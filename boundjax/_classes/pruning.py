@@ -2,20 +2,22 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 
 from boundjax._classes.partition import Cellwise
 from boundjax._classes.scaling import flat
-from boundjax._complexity import Complexity, pruning_suprema
-from boundjax._core.protocols import Data
-from boundjax._core.resources import Resources
-from boundjax._core.targets import label_total
-from boundjax._pytree import pytree, static
-from boundjax._requirements import Requirement, whole
-from boundjax.losses import Loss, RegressionLoss
+from boundjax._contracts.capabilities import refuse_other_losses
+from boundjax._contracts.complexity import Complexity
+from boundjax._contracts.protocols import Data
+from boundjax._data.targets import label_total
+from boundjax._numerics.pytrees import FROM_ROWS, pytree, static
+from boundjax._numerics.requirements import Requirement, whole
+from boundjax._numerics.resources import Resources
+from boundjax._suprema import pruning_suprema
+from boundjax.losses import Loss
 
 _THRESHOLDS = 63
 _LEVELS = 65
@@ -35,9 +37,11 @@ class Pruning(Cellwise):
 
     leaves: int = static()
     depth: int = static(default=6)
-    tree: Any = dataclasses.field(default=None, kw_only=True, repr=False)
+    tree: tuple[jax.Array, jax.Array] | None = dataclasses.field(
+        default=None, kw_only=True, repr=False, metadata=FROM_ROWS
+    )
     # Set by `aligned_with`: `leaves` is then the size of the arrays, and this the most leaves.
-    limit: Any = dataclasses.field(default=None, kw_only=True, repr=False)
+    limit: int | jax.Array | None = dataclasses.field(default=None, kw_only=True, repr=False)
 
     @property
     def cell_count(self) -> int:
@@ -46,7 +50,7 @@ class Pruning(Cellwise):
     def requirements(self) -> list[Requirement]:
         return [whole("depth", self.depth, 1, 10), whole("leaves", self.leaves, 1, 2**self.depth)]
 
-    def aligned_with(self, members: Sequence[Any]) -> Self:
+    def aligned_with(self, members: Sequence[object]) -> Self:
         """The same class, with the shape of the largest of its kind among `members`."""
         largest = max(m.leaves for m in members if isinstance(m, Pruning) and m.depth == self.depth)
         return dataclasses.replace(self, leaves=largest, limit=self._most)
@@ -54,12 +58,12 @@ class Pruning(Cellwise):
     def reserve(self) -> float:
         return 0.3 if self.tree is None else 0.0
 
-    def shape(self, data: Data | None, *, loss: Loss, key: Any = None) -> Self:
+    def shape(self, data: Data | None, *, loss: Loss, key: jax.Array | None = None) -> Self:
         """This class with its tree grown on `data`, which must not be certified on."""
         if self.tree is not None or data is None:
             return self
         y = jnp.asarray(data[1])
-        regresses = isinstance(loss, RegressionLoss)
+        regresses = loss.predicts == "values"
         targets = (y - y.mean())[:, None] if regresses else jax.nn.one_hot(y, label_total(loss))
         return dataclasses.replace(self, tree=_grow(flat(data[0]), targets, self.depth))
 
@@ -83,6 +87,7 @@ class Pruning(Cellwise):
         self, data: Data, *, loss: Loss, draws: int, key: jax.Array, resources: Resources
     ) -> Complexity:
         """The exact suprema of the centred loss."""
+        refuse_other_losses(self, loss)
         centred = _choices(loss, data[1])[1] - loss.range[1] / 2
         every_size = pruning_suprema(
             self.cell_of(data[0]),
@@ -99,14 +104,14 @@ class Pruning(Cellwise):
         )
 
     @property
-    def _most(self) -> Any:
+    def _most(self) -> int | jax.Array:
         return self.leaves if self.limit is None else self.limit
 
 
 def _choices(loss: Loss, y: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The outputs that a leaf can take, and the loss of each on each row."""
-    regresses = isinstance(loss, RegressionLoss)
-    choices = jnp.linspace(*loss.ends, _LEVELS) if regresses else jnp.eye(label_total(loss))  # type: ignore
+    ends = loss.target_range
+    choices = jnp.eye(label_total(loss)) if ends is None else jnp.linspace(*ends, _LEVELS)
     losses = jax.vmap(lambda one: loss(jnp.broadcast_to(one, (len(y), *one.shape)), y), out_axes=1)
     return choices, losses(choices)
 

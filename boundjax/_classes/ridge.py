@@ -4,12 +4,13 @@ import jax
 import jax.numpy as jnp
 
 from boundjax._classes.affine import Affine
-from boundjax._classes.gibbs import RidgeSampling
+from boundjax._classes.priors import RidgeSampling
 from boundjax._classes.scaling import Params, mean_and_spread
-from boundjax._core.factors import constant_svd
-from boundjax._core.protocols import Data
-from boundjax._pytree import Scalar, pytree
-from boundjax._requirements import Requirement, positive
+from boundjax._contracts.protocols import Data
+from boundjax._numerics.factors import constant_svd
+from boundjax._numerics.pytrees import Scalar, pytree
+from boundjax._numerics.requirements import Requirement, positive
+from boundjax._numerics.settings import full_precision
 from boundjax.losses import Loss, Squared
 
 
@@ -42,7 +43,7 @@ class Ridge(RidgeSampling, Affine):
         inputs, carried = self.training_inputs(data)
         y = jnp.asarray(data[1], float)
         (mean, _), (y_mean, _) = mean_and_spread(inputs), mean_and_spread(y)
-        with jax.default_matmul_precision("highest"):
+        with full_precision():
             weights = _ridge_weights(inputs - mean, y - y_mean, self.penalty)
             return {"weights": weights, "intercept": y_mean - mean @ weights} | carried
 

@@ -1,17 +1,18 @@
 """`standardize=True`, for the classes that take a flat vector of features."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boundjax._core.protocols import SMALL_RESERVE, Data
-from boundjax._pytree import is_traced, pytree, static
-from boundjax.losses import ClassificationLoss, Loss, RegressionLoss
+from boundjax._contracts.protocols import SMALL_RESERVE, Data
+from boundjax._numerics.pytrees import FROM_ROWS, PyTree, Scalar, is_traced, pytree, static
+from boundjax._numerics.settings import float_dtype
+from boundjax.losses import Loss
 
-Params = dict[str, Any]
+Params = dict[str, PyTree]
 Scaler = tuple[jax.Array, jax.Array]
 
 
@@ -20,27 +21,36 @@ class Scaled:
     """A class that can centre and scale its features by statistics of the `fit` rows."""
 
     standardize: bool = static(default=False, kw_only=True)
-    scaler: Scaler | None = dataclasses.field(default=None, kw_only=True, repr=False)
+    scaler: Scaler | None = dataclasses.field(
+        default=None, kw_only=True, repr=False, metadata=FROM_ROWS
+    )
 
     def reserve(self) -> float:
         """The share of rows that the class asks to have set aside for `shape`."""
         return SMALL_RESERVE if self.standardize and self.scaler is None else 0.0
 
-    def shape(self, data: Data | None, *, loss: Loss | None = None, key: Any = None) -> Self:
+    def shape(
+        self, data: Data | None, *, loss: Loss | None = None, key: jax.Array | None = None
+    ) -> Self:
         """This class with its scaling fixed on `data`, which must not be certified on."""
         if not self.standardize or self.scaler is not None or data is None:
             return self
         return dataclasses.replace(self, scaler=mean_and_spread(flat(data[0])))
 
     def inputs(self, x: jax.Array, params: Params | None = None) -> jax.Array:
-        """The features that the weights multiply."""
+        """The features that the weights multiply.
+
+        Bounds on the class's complexity must not pass `params`: a scaling that came with a model
+        may have been fitted on the certifying rows.
+        """
         if not self.standardize:
             return flat(x)
         scaler = self.scaler or jax.lax.stop_gradient((params or {}).get("scaler"))
         if scaler is None:
             raise ValueError(
                 "standardize=True, but the scaling is not fixed yet. Use the class that "
-                "`shape(reserved_rows)` returns."
+                "`shape(reserved_rows)` returns. A class that wraps this one must forward "
+                "`reserve` and `shape` to it."
             )
         return (flat(x) - scaler[0]) / scaler[1]
 
@@ -57,23 +67,28 @@ def flat(x: jax.Array) -> jax.Array:
 
 def mean_and_spread(values: jax.Array) -> Scaler:
     """The mean and standard deviation of each column; a constant one gets its value, and 1."""
-    offsets = values - values[0]
+    # Squares of very large or small numbers leave the floats. Scaling by a power of 2 is exact.
+    _, exponent = jnp.frexp(jax.lax.stop_gradient(jnp.abs(values).max(axis=0)))
+    limit = jnp.finfo(float_dtype()).maxexp - 4
+    unit = jnp.ldexp(jnp.ones((), float), exponent.clip(-limit, limit))
+    offsets = values / unit - values[0] / unit
     variance = offsets.var(axis=0)
-    return values[0] + offsets.mean(axis=0), jnp.sqrt(jnp.where(variance > 0, variance, 1))
+    spread = jnp.where(variance > 0, unit * jnp.sqrt(jnp.where(variance > 0, variance, 1)), 1)
+    return values[0] + unit * offsets.mean(axis=0), spread
 
 
-def output_shape(loss: Loss, y: Any) -> tuple[int, ...]:
+def output_shape(loss: Loss, y: jax.Array) -> tuple[int, ...]:
     """The shape of a row's outputs: none for one score or value."""
-    if loss.labels is None and isinstance(loss, ClassificationLoss):
+    if loss.labels is None and loss.predicts == "labels":
         # Only a direct call of `fit` or `init` gets here: `select` always settles the labels.
         count = 2 if is_traced(y) else int(np.max(np.asarray(y))) + 1
         return (count,) if count > 2 else ()
     return (loss.width,) if loss.width > 1 else ()
 
 
-def output_units(loss: Loss) -> tuple[Any, Any]:
+def output_units(loss: Loss) -> tuple[Scalar, Scalar]:
     """The origin and the unit of the outputs: a regression range's middle and half-width."""
-    if not isinstance(loss, RegressionLoss):
+    if loss.target_range is None:
         return 0.0, 1.0
-    low, high = loss.ends
+    low, high = loss.target_range
     return low / 2 + high / 2, high / 2 - low / 2

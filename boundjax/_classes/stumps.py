@@ -5,11 +5,13 @@ import jax.numpy as jnp
 
 from boundjax._classes.scaling import Params, flat
 from boundjax._classes.thresholds import Thresholded, scan_cuts
-from boundjax._complexity import Complexity, stump_suprema
-from boundjax._core.protocols import Data
-from boundjax._core.resources import Resources
-from boundjax._core.rows import map_in_chunks
-from boundjax._pytree import pytree
+from boundjax._contracts.capabilities import refuse_other_losses
+from boundjax._contracts.complexity import Complexity
+from boundjax._contracts.protocols import Data
+from boundjax._numerics.chunks import map_in_chunks
+from boundjax._numerics.pytrees import pytree
+from boundjax._numerics.resources import Resources
+from boundjax._suprema import stump_suprema
 from boundjax.losses import Loss
 
 _VALUES_AT_ONCE = 2**22
@@ -43,4 +45,5 @@ class Stumps(Thresholded):
         self, data: Data, *, loss: Loss, draws: int, key: jax.Array, resources: Resources
     ) -> Complexity:
         """The exact suprema of the centred 0-1 loss."""
+        refuse_other_losses(self, loss)
         return stump_suprema(flat(data[0]), data[1] == 1, draws=draws, key=key, resources=resources)

@@ -1,11 +1,9 @@
 """What `Stumps` and `Intervals` share: cuts between the sorted values of a feature."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
-from boundjax._core.targets import needs_labels
+from boundjax._data.targets import needs_labels
 from boundjax.losses import Loss, ZeroOne
 
 
@@ -15,11 +13,11 @@ class Thresholded:
     def default_loss(self) -> Loss:
         return ZeroOne()
 
-    def label_count(self, x: Any) -> int:
+    def label_count(self, x: jax.Array) -> int:
         return 2
 
     def missing(self, ability: str, loss: Loss) -> str | None:
-        if ability == "complexity" and not isinstance(loss, ZeroOne):
+        if ability == "complexity" and not loss.is_zero_one:
             return f"a supremum for {type(loss).__name__}: it has one for ZeroOne only"
         return needs_labels(ability, loss)
 

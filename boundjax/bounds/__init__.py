@@ -5,8 +5,14 @@ a `*_certificate` is vacuous and has a `Status`, an inversion returns 1, and a s
 infinity or a vacuous bound. The labels V1 to G6 are those of the manual's page on theory.
 """
 
+from boundjax._numerics.exports import publish
+from boundjax._numerics.rounding import round_up, upper_mean
+from boundjax._numerics.status import Status
 from boundjax.bounds._betting import betting_bound
+from boundjax.bounds._betting import histogram as histogram
 from boundjax.bounds._certificate import Certificate
+from boundjax.bounds._certificate import penalty_alone as penalty_alone
+from boundjax.bounds._certificate import rank_by_bound as rank_by_bound
 from boundjax.bounds._complexities import (
     ball_complexity,
     contraction,
@@ -19,12 +25,9 @@ from boundjax.bounds._complexities import (
 )
 from boundjax.bounds._holdout import holdout_certificate
 from boundjax.bounds._inversions import binomial_inverse, kl_inverse
-from boundjax.bounds._pac_bayes import (
-    gaussian_certificate,
-    pac_bayes_certificate,
-    tandem_certificate,
-    vote_certificate,
-)
+from boundjax.bounds._objective import pac_bayes_objective as pac_bayes_objective
+from boundjax.bounds._pac_bayes import MEAN_RISK as MEAN_RISK
+from boundjax.bounds._pac_bayes import gaussian_certificate, pac_bayes_certificate
 from boundjax.bounds._particles import particle_certificate
 from boundjax.bounds._planning import (
     draws_for_error,
@@ -39,6 +42,8 @@ from boundjax.bounds._posteriors import (
     tandem_bound,
     vote_bound,
 )
+from boundjax.bounds._posteriors import pac_bayes_limit as pac_bayes_limit
+from boundjax.bounds._posteriors import particle_moments as particle_moments
 from boundjax.bounds._rademacher import (
     expected_rademacher_bound,
     expected_rademacher_oracle,
@@ -50,10 +55,9 @@ from boundjax.bounds._rademacher import (
     textbook_rademacher_oracle,
     textbook_rademacher_penalty,
 )
-from boundjax.bounds._rounding import round_up, upper_mean
-from boundjax.bounds._status import Status
 from boundjax.bounds._structural import rademacher_certificate
 from boundjax.bounds._text import format_up
+from boundjax.bounds._theorems import theorem_name as theorem_name
 from boundjax.bounds._training import training_bound, training_oracle, training_penalty
 from boundjax.bounds._validation import (
     erm_oracle,
@@ -63,7 +67,10 @@ from boundjax.bounds._validation import (
     validation_oracle,
     validation_penalty,
 )
+from boundjax.bounds._votes import add_vote_theorems, tandem_certificate, vote_certificate
+from boundjax.bounds._votes import average_certificate as average_certificate
 
+# The names imported `as` themselves are for the rest of boundjax. Only these are public.
 __all__ = [
     "Certificate",
     "Status",
@@ -116,3 +123,7 @@ __all__ = [
     "vote_bound",
     "vote_certificate",
 ]
+
+
+add_vote_theorems()
+publish(__name__)

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from boundjax._requirements import safe_width
+from boundjax._numerics.requirements import safe_width
+from boundjax._numerics.rounding import as_float, from_unit, log_inverse, to_unit, with_gradient_of
+from boundjax._numerics.settings import refuse_tpu
+from boundjax._numerics.status import Status, first_fault
 from boundjax.bounds._certificate import Certificate
-from boundjax.bounds._rounding import as_float, from_unit, log_inverse, to_unit, with_gradient_of
-from boundjax.bounds._status import Status, first_fault
 
 INDEPENDENT = "The certifying rows are independent draws from the distribution of future data."
 
@@ -88,7 +89,7 @@ def scalar(name: str, value: ArrayLike) -> jax.Array:
 def check_range(low: jax.Array, high: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Whether the range is an interval of a safe width, and its ends, or [0, 1] if it is not."""
     valid, _ = safe_width(low, high)
-    return valid, jnp.where(valid, low, 0), jnp.where(valid, high, 1)
+    return jnp.asarray(valid), jnp.where(valid, low, 0), jnp.where(valid, high, 1)
 
 
 def check(
@@ -100,6 +101,7 @@ def check(
     high: ArrayLike,
 ) -> Setting:
     """Check the numbers that every theorem takes."""
+    refuse_tpu()
     empirical, delta, q = scalar("empirical", empirical), scalar("delta", delta), scalar("q", q)
     low, high, rows = scalar("low", low), scalar("high", high), scalar("n", n)
     good_range, safe_low, safe_high = check_range(low, high)

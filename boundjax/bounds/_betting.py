@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from boundjax._integers import jit_quantities
-from boundjax.bounds._roots import outward, solve
-from boundjax.bounds._rounding import (
+from boundjax._numerics.compiling import compiled
+from boundjax._numerics.roots import outward, solve
+from boundjax._numerics.rounding import (
     as_float,
     check_length,
     epsilon,
@@ -88,7 +88,7 @@ def betting_limit(rows: jax.Array, n: ArrayLike, nats: jax.Array) -> jax.Array:
     return outward(solve(_wealth_excess, rows, as_float(n), jnp.where(valid, nats, 1)), valid)
 
 
-@jit_quantities
+@compiled()
 def betting_bound(losses: ArrayLike, delta: ArrayLike) -> jax.Array:
     """The least r at which Σ_j w_j Π_i (1 + λ_j(r) (r − loss_i)) reaches 1/δ.
 

@@ -2,17 +2,18 @@
 
 import dataclasses
 import textwrap
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from boundjax._pytree import pytree, static
-from boundjax.bounds import _json
-from boundjax.bounds._status import Status
+from boundjax._numerics.compiling import compiled
+from boundjax._numerics.pytrees import PyTree, pytree, static
+from boundjax._numerics.status import Status
+from boundjax.bounds._json import decode, encode
 from boundjax.bounds._text import format_confidence, format_up
+from boundjax.bounds._theorems import THEOREMS, theorem_name
 
 
 @pytree
@@ -64,18 +65,16 @@ class Certificate:
 
     def recompute(self) -> jax.Array:
         """The bound, computed again from the inputs alone. A void certificate gives `high`."""
-        from boundjax.bounds._theorems import recompute  # the theorems import this module
-
-        return recompute(self)
+        return _recompute(self)
 
     def to_json(self) -> str:
         """Every field as strict JSON, from which `from_json` and `recompute` need nothing else."""
-        return _json.encode(vars(self))
+        return encode(vars(self))
 
     @classmethod
     def from_json(cls, text: str) -> "Certificate":
         """Read what `to_json` wrote. The stored bound is taken on trust: `recompute` checks it."""
-        return cls(**_json.decode(text))
+        return cls(**decode(text))
 
     def sentence(self, risk: str = "risk") -> str:
         """The claim in one plain sentence, in which `risk` names what is bounded."""
@@ -93,12 +92,10 @@ class Certificate:
         return f"{claim}."
 
     def __str__(self) -> str:
-        from boundjax.bounds._theorems import title  # the theorems import this module
-
         if not self._is_readable():
             return repr(self)
         rows = [
-            ("theorem", f"{self.theorem}: {title(self.theorem)}"),
+            ("theorem", theorem_name(self.theorem)),
             ("n", f"{int(self.n)} certifying rows"),
             ("loss range", f"[{float(self.low):g}, {float(self.high):g}]"),
             *((name, _plain(value)) for name, value in self.inputs.items() if not np.ndim(value)),
@@ -137,7 +134,7 @@ class Certificate:
         )
 
 
-@jax.jit
+@compiled()
 def _void(
     bound: jax.Array, high: jax.Array, own: jax.Array, new: ArrayLike
 ) -> tuple[jax.Array, jax.Array]:
@@ -145,14 +142,14 @@ def _void(
     return jnp.where(status == 0, bound, high), status
 
 
-def _is_number(leaf: Any) -> bool:
+def _is_number(leaf: PyTree) -> bool:
     if isinstance(leaf, jax.core.Tracer):
         return False
     is_array = isinstance(leaf, int | float | np.generic | np.ndarray | jax.Array)
     return is_array and np.asarray(leaf).dtype.kind in "iuf"
 
 
-def _plain(leaf: Any) -> str:
+def _plain(leaf: PyTree) -> str:
     if not _is_number(leaf):
         return repr(leaf)
     array = np.asarray(leaf)
@@ -169,3 +166,34 @@ def rank_by_bound(certificates: Certificate) -> jax.Array:
     """The bounds, with those that are vacuous put in the order of their empirical risks."""
     excess = certificates.empirical - certificates.low
     return certificates.bound + jnp.where(certificates.bound < certificates.high, 0, excess)
+
+
+def penalty_alone(certificates: Certificate) -> jax.Array:
+    """The bounds that models with the least loss on every row would get, by the same theorem."""
+    if certificates.theorem not in THEOREMS:
+        return certificates.low
+    inputs = dict(certificates.inputs)
+    if "errors" in inputs:
+        inputs["errors"] = jnp.zeros_like(inputs["errors"])
+    if "histogram" in inputs:
+        inputs["histogram"] = jnp.zeros_like(inputs["histogram"]).at[..., 0].set(certificates.n)
+    return _recompute(dataclasses.replace(certificates, empirical=certificates.low, inputs=inputs))
+
+
+@compiled()
+def _recompute(certificate: Certificate) -> jax.Array:
+    if jnp.ndim(certificate.empirical):
+        return jax.vmap(_recompute)(certificate)
+    if certificate.theorem not in THEOREMS:
+        raise ValueError(
+            f"The certificate's theorem {certificate.theorem!r} is unknown. Upgrade boundjax."
+        )
+    again = THEOREMS[certificate.theorem].constructor(
+        certificate.empirical,
+        n=certificate.n,
+        delta=certificate.delta,
+        low=certificate.low,
+        high=certificate.high,
+        **certificate.inputs,
+    )
+    return again.voided(certificate.status).bound

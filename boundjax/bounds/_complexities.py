@@ -6,9 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from boundjax._integers import jit_quantities
-from boundjax.bounds._formula import formula
-from boundjax.bounds._rounding import (
+from boundjax._numerics.compiling import compiled
+from boundjax._numerics.rounding import (
     as_float,
     epsilon,
     log_inverse,
@@ -18,9 +17,10 @@ from boundjax.bounds._rounding import (
     upper_sum,
     upper_total,
 )
+from boundjax.bounds._formula import formula
 
 
-@jit_quantities
+@compiled()
 def vc_complexity(dimension: ArrayLike, n: ArrayLike) -> jax.Array:
     """min(16 √(d/n), √(d ln(en/d) / 2n) if n ≥ d, 1/2): the 0-1 loss's complexity, from above.
 
@@ -41,7 +41,7 @@ def vc_complexity(dimension: ArrayLike, n: ArrayLike) -> jax.Array:
     return jnp.where(valid, jnp.minimum(bound, 0.5), 0.5)
 
 
-@jit_quantities
+@compiled()
 def covering_ball(
     norm: ArrayLike, *, smallest: ArrayLike, ratio: ArrayLike
 ) -> tuple[jax.Array, jax.Array]:
@@ -159,7 +159,7 @@ def vector_contraction(complexity: ArrayLike, lipschitz: ArrayLike) -> jax.Array
     return round_up(math.sqrt(2) * lipschitz * complexity, 4)
 
 
-@jit_quantities
+@compiled()
 def layer_peeling_complexity(
     layer_norms: ArrayLike, squared_norms: ArrayLike, *, n: ArrayLike
 ) -> jax.Array:

@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from boundjax._integers import jit_quantities
-from boundjax.bounds._rounding import as_float, upper_sum
+from boundjax._numerics.compiling import compiled
+from boundjax._numerics.rounding import as_float, upper_sum
+from boundjax._numerics.settings import refuse_tpu
 
 P = ParamSpec("P")
 
@@ -43,9 +44,10 @@ def formula(function: Callable[P, jax.Array]) -> Callable[P, jax.Array]:
     """
     signature = inspect.signature(function)
 
-    @jit_quantities
+    @compiled()
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> jax.Array:
+        refuse_tpu()
         call = signature.bind(*args, **kwargs)
         call.apply_defaults()
         valid = jnp.bool_(True)

@@ -6,12 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from boundjax._integers import jit_quantities
-from boundjax.bounds._assembly import Setting, check, check_choice, check_range, scalar
-from boundjax.bounds._betting import betting_limit, histogram
-from boundjax.bounds._certificate import Certificate
-from boundjax.bounds._inversions import binomial_limit, kl_inverse
-from boundjax.bounds._rounding import (
+from boundjax._numerics.compiling import compiled
+from boundjax._numerics.rounding import (
     as_float,
     check_length,
     from_unit,
@@ -21,14 +17,19 @@ from boundjax.bounds._rounding import (
     upper_mean,
     upper_total,
 )
+from boundjax.bounds._assembly import Setting, check, check_choice, check_range, scalar
+from boundjax.bounds._betting import betting_limit, histogram
+from boundjax.bounds._certificate import Certificate
+from boundjax.bounds._inversions import binomial_limit, kl_inverse
+from boundjax.bounds._theorems import THEOREMS, Theorem
 from boundjax.bounds._validation import hoeffding_term
 
-THEOREMS = {"hoeffding": "V1", "kl": "V3 kl", "binomial": "V3 binomial", "betting": "V3 betting"}
+_LABELS = {"hoeffding": "V1", "kl": "V3 kl", "binomial": "V3 binomial", "betting": "V3 betting"}
 
 _UNSEEN = "The model, the loss and the weight q do not depend on the certifying rows."
 
 
-@functools.partial(jit_quantities, static_argnames="inequality")
+@compiled("inequality")
 def holdout_certificate(
     losses: ArrayLike,
     *,
@@ -55,7 +56,7 @@ def holdout_certificate(
     >>> holdout_certificate(errors, delta=0.05, inequality="binomial").sentence()
     'With confidence 95%, the true risk is at most 0.1275.'
     """
-    check_choice("inequality", inequality, tuple(THEOREMS))
+    check_choice("inequality", inequality, tuple(_LABELS))
     losses = as_float(losses)
     if losses.ndim != 1:
         raise ValueError(
@@ -105,7 +106,7 @@ def from_summary(
         bound = setting.rescale(_unit_limit(inequality, setting, summary))
         terms = {"confidence": bound - setting.empirical}
     return setting.certificate(
-        THEOREMS[inequality],
+        _LABELS[inequality],
         bound,
         inputs={"q": as_float(q), **summary},
         terms=terms,
@@ -120,3 +121,14 @@ def _unit_limit(inequality: str, setting: Setting, summary: dict[str, jax.Array]
     if inequality == "betting":
         return betting_limit(summary["histogram"], setting.n, setting.nats)
     return kl_inverse(setting.unit_empirical, per_row(setting.nats, setting.n))
+
+
+THEOREMS.update(
+    (_LABELS[inequality], Theorem(title, functools.partial(from_summary, inequality=inequality)))
+    for inequality, title in {
+        "hoeffding": "Hoeffding's inequality",
+        "kl": "the Chernoff bound",
+        "binomial": "the exact binomial tail",
+        "betting": "a mixture of constant bets",
+    }.items()
+)

@@ -5,9 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from boundjax._integers import jit_quantities
-from boundjax.bounds._roots import bisect, outward, solve
-from boundjax.bounds._rounding import as_float, epsilon, log_inverse
+from boundjax._numerics.compiling import compiled
+from boundjax._numerics.roots import bisect, outward, solve
+from boundjax._numerics.rounding import as_float, epsilon, log_inverse
+from boundjax._numerics.settings import standard_promotion
 
 # Added to p, so that 0 needs no case of its own and the gradient there is finite.
 _FLOOR = 1e-18
@@ -33,6 +34,7 @@ def _kl_root(p: jax.Array, c: jax.Array) -> jax.Array:
 
 
 @_kl_root.defjvp
+@standard_promotion()
 def _kl_root_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
     risk = _kl_root(*primals)
     inside = risk < 1
@@ -43,7 +45,7 @@ def _kl_root_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]
     return risk, by_p * tangents[0] + by_c * tangents[1]
 
 
-@jit_quantities
+@compiled()
 def kl_inverse(p: ArrayLike, c: ArrayLike) -> jax.Array:
     """max{r ≥ p : kl(p‖r) ≤ c}, where kl is the divergence between Bernoulli distributions.
 
@@ -118,7 +120,7 @@ def binomial_limit(errors: ArrayLike, n: ArrayLike, nats: jax.Array) -> jax.Arra
     return outward(jnp.vectorize(_binomial_root)(*safe), valid)
 
 
-@jit_quantities
+@compiled()
 def binomial_inverse(errors: ArrayLike, n: ArrayLike, delta: ArrayLike) -> jax.Array:
     """max{r : P(Binomial(n, r) ≤ errors) ≥ δ}, the exact (Clopper-Pearson) upper limit.
 

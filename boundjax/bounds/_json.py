@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boundjax._pytree import is_traced
+from boundjax._numerics.pytrees import is_traced
 
 FORMAT = "boundjax.certificate"
 VERSION = 1

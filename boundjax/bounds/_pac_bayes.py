@@ -1,39 +1,29 @@
-"""Certificates for posteriors, their samples and their votes (G2 to G5)."""
+"""Certificates for posteriors and their samples (G2 to G4)."""
 
-import dataclasses
 import functools
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from boundjax._integers import jit_quantities
+from boundjax._numerics.compiling import compiled
+from boundjax._numerics.rounding import round_down, round_up, with_gradient_of
+from boundjax._numerics.status import Status
 from boundjax.bounds._assembly import Setting, check, check_choice, scalar
 from boundjax.bounds._certificate import Certificate
-from boundjax.bounds._inversions import kl_inverse
-from boundjax.bounds._posteriors import pac_bayes_limit
-from boundjax.bounds._rounding import (
-    log_inverse,
-    per_row,
-    round_down,
-    round_up,
-    with_gradient_of,
-)
-from boundjax.bounds._status import Status, first_fault
-
-VOTE_PREFIX = "G5 vote of "
+from boundjax.bounds._posteriors import pac_bayes_limit, sampled_risk_bound
+from boundjax.bounds._theorems import THEOREMS, Theorem
 
 # A divergence that is 0 may come out of float32 this far below it.
 _KL_NOISE = 1e-3
 
-_FIXED_PRIOR = "The prior and the loss do not depend on the certifying rows."
-_MEAN_RISK = "The risk is the mean over models drawn from the posterior, not that of any one."
+FIXED_PRIOR = "The prior and the loss do not depend on the certifying rows."
+MEAN_RISK = "The risk is the mean over models drawn from the posterior, not that of any one."
 _PROPER_WEIGHTS = "The particles are properly weighted for the prior."
 _OWN_DRAWS = "In each pass every row had its own draw from the posterior, made after training."
-_VOTE = "The risk is the error rate of the posterior's weighted majority vote over labels."
 
 
-def _check_kl(setting: Setting, kl: jax.Array, *, signed: bool) -> tuple[Setting, jax.Array]:
+def check_kl(setting: Setting, kl: jax.Array, *, signed: bool) -> tuple[Setting, jax.Array]:
     valid = kl > (-jnp.inf if signed else -_KL_NOISE)
     kl = jnp.where(valid, kl, 0)
     if not signed:
@@ -41,16 +31,16 @@ def _check_kl(setting: Setting, kl: jax.Array, *, signed: bool) -> tuple[Setting
     return setting.requiring((valid, Status.BAD_COMPLEXITY)), kl
 
 
-def _limits(mean: jax.Array, kl: jax.Array, n: jax.Array, delta: jax.Array) -> jax.Array:
+def kl_limits(mean: jax.Array, kl: jax.Array, n: jax.Array, delta: jax.Array) -> jax.Array:
     """The bound as if KL were 0, and as it is."""
     return pac_bayes_limit(mean, jnp.stack([jnp.zeros_like(kl), kl]), n, delta)
 
 
-def _terms(start: jax.Array, limits: jax.Array) -> dict[str, jax.Array]:
+def kl_terms(start: jax.Array, limits: jax.Array) -> dict[str, jax.Array]:
     return {"confidence": limits[0] - start, "complexity": limits[1] - limits[0]}
 
 
-@functools.partial(jit_quantities, static_argnames="theorem")
+@compiled("theorem")
 def pac_bayes_certificate(
     empirical: ArrayLike,
     kl: ArrayLike,
@@ -78,19 +68,19 @@ def pac_bayes_certificate(
     check_choice("theorem", theorem, ("G2", "G3"))
     kl = scalar("kl", kl)
     setting = check(empirical, n, delta, 1.0, low, high)
-    setting, safe_kl = _check_kl(setting, kl, signed=theorem == "G3")
-    limits = setting.rescale(_limits(setting.unit_empirical, safe_kl, setting.n, setting.delta))
+    setting, safe_kl = check_kl(setting, kl, signed=theorem == "G3")
+    limits = setting.rescale(kl_limits(setting.unit_empirical, safe_kl, setting.n, setting.delta))
     return setting.certificate(
         theorem,
         limits[1],
         inputs={"kl": kl},
-        terms=_terms(setting.empirical, limits),
+        terms=kl_terms(setting.empirical, limits),
         shares={"all posteriors": setting.delta},
-        assumptions=[_FIXED_PRIOR, _PROPER_WEIGHTS if theorem == "G3" else _MEAN_RISK],
+        assumptions=[FIXED_PRIOR, _PROPER_WEIGHTS if theorem == "G3" else MEAN_RISK],
     )
 
 
-@jit_quantities
+@compiled()
 def gaussian_certificate(
     sampled_mean: ArrayLike,
     kl: ArrayLike,
@@ -127,74 +117,32 @@ def gaussian_certificate(
     setting = check(sampled_mean, n, delta, 1.0, low, high).requiring(
         (good_share, Status.BAD_DELTA), (good_passes, Status.BAD_HYPERPARAMETER)
     )
-    setting, safe_kl = _check_kl(setting, kl, signed=False)
+    setting, safe_kl = check_kl(setting, kl, signed=False)
 
     sampling = round_down(setting.delta * jnp.where(good_share, share, 0.5), 2)
     rest = round_down(round_down(setting.delta, 1) - round_up(sampling, 4), 2)
-    samples = setting.n * jnp.where(good_passes, passes, 1)
-    mean = kl_inverse(setting.unit_empirical, per_row(log_inverse(sampling), samples))
-    limits = setting.rescale(_limits(mean, safe_kl, setting.n, rest))
+    safe_passes = jnp.where(good_passes, passes, 1)
+    mean = sampled_risk_bound(
+        setting.unit_empirical, n=setting.n, passes=safe_passes, delta=sampling
+    )
+    mean = jnp.minimum(mean, 1)
+    limits = setting.rescale(kl_limits(mean, safe_kl, setting.n, rest))
     empirical = setting.rescale(mean)
     return setting.certificate(
         "G4",
         limits[1],
         inputs={"kl": kl, "passes": passes, "sampling_share": share},
-        terms={"monte_carlo": empirical - setting.empirical, **_terms(empirical, limits)},
+        terms={"monte_carlo": empirical - setting.empirical, **kl_terms(empirical, limits)},
         shares={"all posteriors": jnp.maximum(rest, 0), "sampling": sampling},
-        assumptions=[_FIXED_PRIOR, _MEAN_RISK, _OWN_DRAWS],
+        assumptions=[FIXED_PRIOR, MEAN_RISK, _OWN_DRAWS],
     )
 
 
-@jax.jit
-def vote_certificate(expected: Certificate) -> Certificate:
-    """Certify a weighted majority vote: it errs at most twice as often as a random voter (G5).
-
-    Args:
-        expected: A certificate of the posterior's mean error rate, so with range [0, 1]. Its
-            `empirical` is kept: it is the voters' mean error, not the vote's.
-
-    >>> expected = pac_bayes_certificate(0.1, 20.0, n=10_000, delta=0.05)
-    >>> vote_certificate(expected).sentence()
-    'With confidence 95%, the true risk is at most 0.2482.'
-    """
-    if expected.theorem.startswith("G5"):
-        raise ValueError("`expected` already certifies a vote. Pass that of the mean error rate.")
-    vote = dataclasses.replace(
-        expected,
-        bound=jnp.minimum(2 * expected.bound, expected.high),
-        terms={**expected.terms, "vote": expected.bound},
-        theorem=VOTE_PREFIX + expected.theorem,
-        assumptions=(*(text for text in expected.assumptions if text != _MEAN_RISK), _VOTE),
-    )
-    is_error_rate = (expected.low == 0) & (expected.high == 1)
-    return vote.voided(first_fault((is_error_rate, Status.BAD_RANGE)))
-
-
-@jit_quantities
-def tandem_certificate(
-    tandem_loss: ArrayLike, kl: ArrayLike, *, n: ArrayLike, delta: ArrayLike
-) -> Certificate:
-    """Certify a weighted majority vote by 4 kl⁻¹(tandem_loss, (2 KL + ln(2√n/δ)) / n) (G5).
-
-    The prior must be fixed before the data is seen: this does not hold for G3's particles.
-
-    Args:
-        tandem_loss: The share of rows on which two independent voters both err, in expectation.
-        kl: KL(posterior‖prior), for one voter.
-        n: The number of certifying rows.
-        delta: The chance that the certificate of any posterior fails.
-
-    >>> print(f"{tandem_certificate(0.02, 3.0, n=10_000, delta=0.05).bound:.3f}")
-    0.114
-    """
-    kl = scalar("kl", kl)
-    setting, safe_kl = _check_kl(check(tandem_loss, n, delta, 1.0, 0.0, 1.0), kl, signed=False)
-    limits = _limits(setting.empirical, 2 * safe_kl, setting.n, setting.delta)
-    return setting.certificate(
-        "G5 tandem",
-        4 * limits[1],
-        inputs={"kl": kl},
-        terms={**_terms(setting.empirical, limits), "vote": 3 * limits[1]},
-        shares={"all posteriors": setting.delta},
-        assumptions=[_FIXED_PRIOR, _VOTE],
-    )
+THEOREMS.update(
+    G2=Theorem("the PAC-Bayes-kl bound", pac_bayes_certificate),
+    G3=Theorem(
+        "the PAC-Bayes-kl bound for weighted particles",
+        functools.partial(pac_bayes_certificate, theorem="G3"),
+    ),
+    G4=Theorem("the PAC-Bayes-kl bound with a sampled empirical risk", gaussian_certificate),
+)

@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from boundjax._integers import jit_quantities
+from boundjax._numerics.compiling import compiled
+from boundjax._numerics.rounding import as_float, upper_total
+from boundjax._numerics.status import Status
 from boundjax.bounds._assembly import check, check_choice, scalar
 from boundjax.bounds._betting import betting_limit
 from boundjax.bounds._certificate import Certificate
 from boundjax.bounds._inversions import binomial_limit
-from boundjax.bounds._rounding import as_float, upper_total
-from boundjax.bounds._status import Status
+from boundjax.bounds._theorems import THEOREMS, Theorem
 
 # The cost in nats at which the price of not knowing it in advance is least.
 _TYPICAL_COST = 16.0
@@ -24,7 +25,7 @@ _ASSUMPTIONS = (
 )
 
 
-@functools.partial(jit_quantities, static_argnames="inequality")
+@compiled("inequality")
 def particle_certificate(
     empirical: ArrayLike,
     cost: ArrayLike,
@@ -80,3 +81,12 @@ def particle_certificate(
         shares={"this class's particles": setting.q * setting.delta},
         assumptions=_ASSUMPTIONS,
     )
+
+
+THEOREMS.update(
+    (f"G6 {name}", Theorem(title, functools.partial(particle_certificate, inequality=name)))
+    for name, title in {
+        "binomial": "the binomial tail of one weighted particle",
+        "betting": "bets against one weighted particle",
+    }.items()
+)

@@ -7,10 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from boundjax._integers import jit_quantities
-from boundjax.bounds._formula import formula
-from boundjax.bounds._inversions import kl_inverse
-from boundjax.bounds._rounding import (
+from boundjax._numerics.compiling import compiled
+from boundjax._numerics.rounding import (
     as_float,
     log_inverse,
     lower_shares,
@@ -19,6 +17,8 @@ from boundjax.bounds._rounding import (
     upper_sum,
     upper_total,
 )
+from boundjax.bounds._formula import formula
+from boundjax.bounds._inversions import kl_inverse
 
 
 def pac_bayes_limit(mean: Any, kl: Any, n: Any, delta: Any) -> jax.Array:
@@ -50,7 +50,7 @@ def _signed_bound(empirical: Any, divergence: Any, n: Any, delta: Any) -> jax.Ar
     return pac_bayes_limit(empirical, divergence, n, delta)
 
 
-@jit_quantities
+@compiled()
 def particle_bound(
     empirical_risks: ArrayLike,
     weights: ArrayLike,
@@ -76,13 +76,24 @@ def particle_bound(
     risks, weights, log_u = jnp.broadcast_arrays(*arrays)
     used = (weights > 0) & jnp.isfinite(weights + log_u) & (risks >= 0) & (risks <= 1)
     valid = (used | (weights == 0)).all(-1) & used.any(-1)
-    weights, risks, log_u = (jnp.where(used, x, 0) for x in (weights, risks, log_u))
-
-    rho, slack = lower_shares(weights, valid)
-    surprise = upper_total(jnp.log(jnp.where(rho > 0, rho, 1)), slack, -log_u)
-    mean = upper_sum(rho * risks * (1 + slack))
-    divergence = upper_sum(rho * (surprise + slack * jnp.maximum(surprise, 0)))
+    mean, divergence = particle_moments(risks, jnp.where(used, weights, 0), -log_u)
     return _signed_bound(jnp.where(valid, mean, jnp.nan), divergence, n, delta)
+
+
+def particle_moments(
+    risks: jax.Array, weights: jax.Array, costs: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Σ ρ risk and Σ ρ (ln ρ + cost), from above, where ρ is `weights` exactly normalised."""
+    used = weights > 0
+    rho, slack = lower_shares(weights, used.any(-1))
+
+    def mean(values: jax.Array) -> jax.Array:
+        values = jnp.where(used, values, 0)
+        return upper_sum(rho * (values + slack * jnp.maximum(values, 0)))
+
+    # A ρ that is subnormal adds nothing, but the slope of its logarithm would overflow.
+    surprise = upper_total(jnp.log(jnp.maximum(rho, 1e-30)), slack, jnp.where(used, costs, 0))
+    return mean(risks), mean(surprise)
 
 
 @formula

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from boundjax._integers import jit_quantities
+from boundjax._numerics.compiling import compiled
+from boundjax._numerics.rounding import as_float, log_inverse, round_up, upper_total
 from boundjax.bounds._formula import best_class, formula, widest
-from boundjax.bounds._rounding import as_float, log_inverse, round_up, upper_total
 from boundjax.bounds._validation import deviation, hoeffding_term
 
 
@@ -79,7 +79,7 @@ def _guarantee(
     return upper_total(risks, penalty, tolerance, factor * hoeffding_term(delta, n, span, ways=2))
 
 
-@jit_quantities
+@compiled()
 def expected_rademacher_oracle(
     risks: ArrayLike,
     complexities: ArrayLike,
@@ -194,7 +194,7 @@ def textbook_rademacher_bound(
     return jnp.where(is_possible(empirical_complexity, 1, span), bound, jnp.inf)
 
 
-@jit_quantities
+@compiled()
 def textbook_rademacher_oracle(
     risks: ArrayLike,
     complexities: ArrayLike,

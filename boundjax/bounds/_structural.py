@@ -5,14 +5,15 @@ import functools
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from boundjax._integers import jit_quantities
+from boundjax._numerics.compiling import compiled
+from boundjax._numerics.rounding import as_float, upper_total
+from boundjax._numerics.status import Status
 from boundjax.bounds._assembly import check, check_choice, scalar
 from boundjax.bounds._certificate import Certificate
 from boundjax.bounds._rademacher import is_possible, sharp_term, textbook_term
-from boundjax.bounds._rounding import as_float, upper_total
-from boundjax.bounds._status import Status
+from boundjax.bounds._theorems import THEOREMS, Theorem
 
-THEOREMS = {"sharp": "R5", "textbook": "R4"}
+_LABELS = {"sharp": "R5", "textbook": "R4"}
 
 _ASSUMPTIONS = (
     "The model lies in its class; the class, the loss and the weight q do not depend on the "
@@ -22,7 +23,7 @@ _ASSUMPTIONS = (
 )
 
 
-@functools.partial(jit_quantities, static_argnames="inequality")
+@compiled("inequality")
 def rademacher_certificate(
     empirical: ArrayLike,
     complexity: ArrayLike,
@@ -55,7 +56,7 @@ def rademacher_certificate(
     >>> rademacher_certificate(0.1, 0.02, n=10_000, draws=256, delta=0.05).sentence()
     'With confidence 95%, the true risk is at most 0.1646.'
     """
-    check_choice("inequality", inequality, tuple(THEOREMS))
+    check_choice("inequality", inequality, tuple(_LABELS))
     complexity, draws = scalar("complexity", complexity), scalar("draws", draws)
     setting = check(empirical, n, delta, q, low, high)
     valid = is_possible(complexity, draws, setting.span)
@@ -66,10 +67,19 @@ def rademacher_certificate(
         confidence = textbook_term(setting.q, setting.delta, setting.n, setting.span)
     terms = {"complexity": 2 * jnp.where(valid, complexity, 0), "confidence": confidence}
     return setting.certificate(
-        THEOREMS[inequality],
+        _LABELS[inequality],
         upper_total(setting.empirical, *terms.values()),
         inputs={"complexity": complexity, "draws": draws, "q": as_float(q)},
         terms=terms,
         shares={"this class": setting.q * setting.delta},
         assumptions=_ASSUMPTIONS,
     )
+
+
+THEOREMS.update(
+    R4=Theorem(
+        "the textbook Rademacher bound",
+        functools.partial(rademacher_certificate, inequality="textbook"),
+    ),
+    R5=Theorem("the sharp Rademacher bound", rademacher_certificate),
+)

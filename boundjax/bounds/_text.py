@@ -34,8 +34,8 @@ def format_confidence(delta: ArrayLike) -> str:
 
     δ is read as the user typed it (0.05, not its float32 neighbour): the bounds allow for that.
     """
-    typed = decimal.Context(prec=4, rounding=decimal.ROUND_CEILING).create_decimal(
-        str(np.asarray(delta))
-    )
+    typed = decimal.Decimal(str(np.asarray(delta)))
+    if typed < 0.5:  # Near 1, these are the digits that matter.
+        typed = decimal.Context(prec=4, rounding=decimal.ROUND_CEILING).plus(typed)
     context = decimal.Context(prec=20, rounding=decimal.ROUND_FLOOR)
     return f"{context.subtract(1, typed).scaleb(2, context).normalize(context):f}%"

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from boundjax._integers import jit_quantities
+from boundjax._numerics.compiling import compiled
+from boundjax._numerics.rounding import as_float, epsilon, log_inverse, round_up, upper_total
 from boundjax.bounds._formula import best_class, formula
-from boundjax.bounds._rounding import as_float, epsilon, log_inverse, round_up, upper_total
 
 
 def _power_term(nats: jax.Array, n: Any, rate: Any, beta: Any) -> jax.Array:
@@ -98,7 +98,7 @@ def _training_guarantee(
     return round_up(upper_total(*terms) / alpha, 3)
 
 
-@jit_quantities
+@compiled()
 def training_oracle(
     risks: ArrayLike,
     penalties: ArrayLike,

@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from boundjax._integers import jit_quantities
+from boundjax._numerics.compiling import compiled
+from boundjax._numerics.rounding import as_float, log_inverse, per_row, root, round_up, upper_total
 from boundjax.bounds._formula import best_class, formula, widest
 from boundjax.bounds._inversions import kl_inverse
-from boundjax.bounds._rounding import as_float, log_inverse, per_row, root, round_up, upper_total
 
 
 def deviation(nats: jax.Array, n: Any, span: Any) -> jax.Array:
@@ -75,7 +75,7 @@ def _validation_guarantee(
     return upper_total(risks, hoeffding_term(q, m, span), tolerance, confidence)
 
 
-@jit_quantities
+@compiled()
 def validation_oracle(
     risks: ArrayLike,
     q: ArrayLike,
@@ -127,7 +127,7 @@ def erm_oracle(
     return upper_total(risk, tolerance, 2 * complexity, 2 * hoeffding_term(delta, n, span, ways=2))
 
 
-@jit_quantities
+@compiled()
 def validation_erm_oracle(
     risks: ArrayLike,
     complexities: ArrayLike,

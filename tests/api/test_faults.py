@@ -10,7 +10,7 @@ from scipy import stats
 from sklearn.preprocessing import StandardScaler
 
 import boundjax as bj
-from boundjax._core.rows import row_outputs
+from boundjax._contracts.outputs import row_outputs
 from boundjax.losses import Squared, ZeroOne
 
 X, Y = two_labels()

@@ -1,15 +1,18 @@
 """G4 and G3 for Gaussians, on problems whose true risk is known."""
 
+import equinox as eqx
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from problems import two_labels
 from scipy import optimize, special, stats
 
-from boundjax._core.split import Split
-from boundjax._posterior.gaussian import Gaussian
-from boundjax._posterior.gaussian_certificates import certify_draw, certify_gaussian
+import boundjax as bj
+from boundjax._api.networks import certify_draw, certify_gaussian
+from boundjax._data.split import Split
+from boundjax._sampling.gaussian import Gaussian
 from boundjax.bounds import Status
 from boundjax.losses import Bounded, Squared, ZeroOne
 
@@ -192,7 +195,7 @@ def test_bad_values_void_the_certificate_under_jit(certify):
         ({"prior": Gaussian(np.zeros(3), 0.0)}, ValueError, "structure and shapes"),
         ({"prior": Gaussian(PRIOR.mean, -np.inf)}, ValueError, "prior.log_scale"),
         ({"posterior": Gaussian(PRIOR.mean * np.nan, 0.0)}, ValueError, "posterior.mean"),
-        ({"posterior": Gaussian([PRIOR.mean, nn.relu], 0.0)}, TypeError, "not an array"),
+        ({"posterior": Gaussian([PRIOR.mean, object()], 0.0)}, TypeError, "not an array"),
         ({"data": (DATA[0] * np.nan, DATA[1])}, ValueError, "row 0"),
         ({"apply": lambda w, x: w}, ValueError, "batch axis"),
         ({"apply": lambda w, x: (x @ w, w)}, TypeError, "one array"),
@@ -206,3 +209,22 @@ def test_bad_arguments_raise(certify, change, error, message):
 def test_passes_must_be_a_count():
     with pytest.raises(ValueError, match="passes must"):
         run("gaussian", POSTERIOR, DATA, passes=0)
+
+
+def test_a_gaussian_over_an_equinox_module():
+    layers = [eqx.nn.MLP(3, "scalar", 4, 1, key=jax.random.key(0)), eqx.nn.Dropout(inference=True)]
+    prior, (x, y) = bj.Gaussian(layers, -2.0), two_labels()
+
+    def apply(layers, x):
+        return layers[1](jax.vmap(layers[0])(x))
+
+    wider = bj.Gaussian(layers, -1.0)
+    assert wider.kl(prior) == pytest.approx(21 * (np.exp(2) - 3) / 2, rel=1e-4)
+    drawn, certificate = bj.certify_draw(apply, wider, prior, (x, y), loss=ZeroOne())
+    assert drawn[1].p == 0.5 and drawn[0].activation is layers[0].activation
+    assert certificate.empirical == pytest.approx(
+        float(np.mean((apply(drawn, x) > 0) != y)), abs=1e-5
+    )
+    assert bj.certify_gaussian(apply, prior, prior, (x, y), loss=ZeroOne(), passes=1).status == 0
+    slope = jax.grad(lambda g: g.sample().layers[0].weight.sum())(bj.Gaussian(layers[0], -1.0))
+    assert (slope.mean.layers[0].weight == 1).all()

@@ -11,6 +11,7 @@ from scipy import stats
 from sklearn.datasets import load_breast_cancer
 
 import boundjax as bj
+from boundjax._numerics import compiling
 from boundjax.losses import Bounded, Squared, ZeroOne
 
 X, Y = two_labels()
@@ -98,13 +99,11 @@ def test_a_result_predicts_under_jit_in_the_users_labels():
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Counted:
-    """A user's own class, which counts how often it is traced."""
+    """A user's own class."""
 
     threshold: float
-    traces = []  # noqa: RUF012
 
     def fit(self, data, *, loss, key):
-        self.traces.append(1)
         return self.threshold
 
     def apply(self, params, x):
@@ -112,9 +111,11 @@ class Counted:
 
 
 def test_classes_of_one_shape_compile_once_whatever_their_values():
+    compilations = []
     for thresholds, delta in (((1.0, 9.0, 18.0), 0.05), ((19.0, 2.0, 10.0), 0.01)):
         result = bj.select([Counted(t) for t in thresholds], (X, Y), loss=ZeroOne(), delta=delta)
-    assert len(Counted.traces) == 1 and result.params == 10
+        compilations.append(compiling._kept.cache_info().misses)
+    assert compilations[0] == compilations[1] and result.params == 10
 
 
 class Plain:
@@ -162,7 +163,7 @@ def test_an_interrupt_keeps_the_finished_fits():
 
 
 def test_progress_shows_on_a_terminal_only_and_can_be_silenced(monkeypatch, capsys):
-    monkeypatch.setattr("boundjax._core.runs.QUIET_SECONDS", 0)
+    monkeypatch.setattr("boundjax._methods.runs.QUIET_SECONDS", 0)
 
     def printed(run):
         run()

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import boundjax as bj
-from boundjax._complexity import signs
-from boundjax._core.keys import library_key
+from boundjax._numerics.keys import library_key
+from boundjax._suprema import signs
 from boundjax.losses import Absolute, Squared, ZeroOne
 
 ROWS, DRAWS = 13, 37

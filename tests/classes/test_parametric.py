@@ -5,7 +5,7 @@ import numpy as np
 import optax
 import pytest
 from flax_nnx import import_nnx
-from problems import three_labels, values
+from problems import three_labels, two_labels, values
 
 import boundjax as bj
 from boundjax.losses import Squared, ZeroOne
@@ -114,3 +114,26 @@ def test_an_mlp_learns_values_in_any_units():
     y = 1e4 + 300 * np.abs(x[:, 0])
     result = bj.select([bj.MLP([32], steps=400)], (x, y), loss=Squared())
     assert result.certificate.empirical < 0.02 * y.var()
+
+
+def test_the_optimiser_sees_the_models_own_tree():
+    def start(key, x):
+        return {"frozen": jnp.ones(3), "free": jnp.ones(3), "count": jnp.int32(1), "act": jnp.tanh}
+
+    def apply(params, x):
+        return params["act"](x @ params["frozen"] / 99) + x @ params["free"]
+
+    def parts(params):
+        return jax.tree.map_with_path(lambda path, _: path[0].key, params)
+
+    optimizer = optax.partition({"frozen": optax.set_to_zero(), "free": optax.sgd(0.01)}, parts)
+    params = bj.select(
+        [bj.Parametric(start, apply, optimizer, steps=3)], two_labels(), loss=ZeroOne()
+    ).params
+    assert (params["frozen"] == 1).all() and (params["free"] != 1).all()
+
+
+def test_the_value_reaches_an_optimiser_inside_a_wrapper():
+    optimizer = optax.MultiSteps(optax.chain(optax.sgd(0.01), optax.contrib.reduce_on_plateau()), 2)
+    network = bj.Parametric(lambda key, x: jnp.ones(3), lambda w, x: x @ w, optimizer, steps=4)
+    assert (bj.select([network], two_labels(), loss=ZeroOne()).params != 1).all()

@@ -152,7 +152,7 @@ def test_a_partition_has_the_evidence_of_all_its_labellings():
     assert posterior.log_evidence[0] == pytest.approx(evidence, abs=1e-4)
     # Exact draws estimate the evidence with no variance, if their weights are right.
     drawn = (np.argmax(posterior.particles[0], axis=2)[:, twelfth(X)] != Y).sum(axis=1)
-    estimate = special.logsumexp(posterior._ledger.log_weights[0] - 0.1 * drawn)
+    estimate = special.logsumexp(posterior._scored.log_weights[0] - 0.1 * drawn)
     assert evidence - 1e-3 < estimate <= evidence
     assert drawn.mean() == pytest.approx(special.softmax(-0.1 * errors) @ errors, abs=8)
     with pytest.raises(ValueError, match="listed in advance"):

@@ -12,9 +12,9 @@ from scipy import special, stats
 import boundjax as bj
 from benchmarks.coverage_suite import gibbs_cells
 from benchmarks.coverage_suite.trials import run
-from boundjax._labels import Labels
-from boundjax._posterior.particles import Request
-from boundjax._selection import gibbs_method
+from boundjax._contracts.particles import Request
+from boundjax._methods import gibbs as gibbs_method
+from boundjax._numerics.labels import Labels
 from boundjax.losses import Squared, ZeroOne
 
 RNG = np.random.default_rng(0)
@@ -152,11 +152,11 @@ def test_a_centred_prior_leaves_a_poor_centre_and_keeps_a_good_one():
 
 
 def test_the_coverage_test_catches_normalised_weights(monkeypatch):
-    emptied = gibbs_method._emptied
+    emptied = gibbs_method._without_void_classes
 
     def normalised(ledger):
         log_weights = jax.nn.log_softmax(ledger.log_weights)
         return emptied(dataclasses.replace(ledger, log_weights=log_weights))
 
-    monkeypatch.setattr(gibbs_method, "_emptied", normalised)
+    monkeypatch.setattr(gibbs_method, "_without_void_classes", normalised)
     assert run(gibbs_cells.OVERFITTING, 50).refuted

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import boundjax as bj
-from boundjax._core import factors
+from boundjax._numerics import factors
 
 
 def test_batched_solves_and_their_gradients_are_those_of_jax():

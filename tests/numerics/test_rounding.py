@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from boundjax._numerics.rounding import lower_shares
 from boundjax.bounds import format_up, round_up, upper_mean
-from boundjax.bounds._rounding import lower_shares
 from tests.bounds.exact import assert_just_above
 
 

@@ -15,11 +15,11 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+from released.make_fixtures import LABELS, ROWS, SUPPLIED, TABLE, VALUES, above, observed, results
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 import boundjax as bj
-from released.make_fixtures import LABELS, ROWS, SUPPLIED, TABLE, VALUES, above, observed, results
 
 
 def side(x):

@@ -18,7 +18,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 import boundjax as bj
-from boundjax._selection.saving_tree import Decoder, Encoder
+from boundjax._results.files.tree import Decoder, Encoder
 
 X = np.random.default_rng(0).normal(size=(200, 2)).astype(np.float32)
 Y = np.where(X.sum(axis=1) > 0, "yes", "no")
@@ -314,3 +314,23 @@ def test_a_file_that_asks_for_too_much_is_refused(path, change, cause):
 def test_a_field_that_an_older_file_lacks_takes_its_default(path):
     rewrite(path, lambda d: fields(d, "certificate", "fields").pop("assumptions"))
     assert bj.load(path).certificate.assumptions == ()
+
+
+def test_saving_over_a_file_keeps_its_permissions(result, path):
+    result.save(path)
+    path.chmod(0o600)
+    result.save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+    path.chmod(0o444)
+    with pytest.raises(PermissionError, match="read-only"):
+        result.save(path)
+
+
+def test_an_error_names_the_path_that_was_given(result, path, monkeypatch):
+    def refuse(source, target):
+        raise PermissionError(13, "Permission denied", str(source))
+
+    monkeypatch.setattr(os, "replace", refuse)
+    with pytest.raises(PermissionError) as caught:
+        result.save(path)
+    assert caught.value.filename == str(path) and ".part" not in str(caught.value)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-from boundjax._posterior.gaussian import Gaussian, pac_bayes_objective
+from boundjax._sampling.gaussian import Gaussian
+from boundjax.bounds import pac_bayes_objective
 
 MILLION = 1_000_000
 

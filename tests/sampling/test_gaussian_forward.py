@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from boundjax._posterior import gaussian_forward
-from boundjax._posterior.gaussian import Gaussian
-from boundjax._posterior.gaussian_forward import sampled_forward
+from boundjax._sampling import gaussian_forward
+from boundjax._sampling.gaussian import Gaussian
+from boundjax._sampling.gaussian_forward import sampled_forward
 
 DRAWS = 20_000
 ROW = np.array([1.0, 0.9, 1.1, 0.8], np.float32)

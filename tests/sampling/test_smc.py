@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from boundjax._posterior import smc
-from boundjax._posterior.particles import effective_size
-from boundjax._posterior.tempering import tempered_particles
+from boundjax._sampling import smc
+from boundjax._sampling.particles import effective_size
+from boundjax._sampling.tempering import tempered_particles
 
 GRID = np.linspace(-30, 30, 600_001)
 KEYS = jax.random.split(jax.random.key(0), 400)
@@ -86,3 +86,15 @@ def test_any_fixed_plan_is_properly_weighted(case, step_size, resample_below):
     values, sizes = planned(case, resample_below, step_size)
     assert_unbiased(case, values)
     assert (sizes.mean() > 30) == (resample_below > 0)
+
+
+def test_every_particle_is_copied_as_often_as_its_weight_is_divided():
+    # The light ones lie far below the spacing of a float32 running sum near 1.
+    count = 2**16
+    weights = np.r_[1 - 1e-3, np.full(count - 1, 1e-3 / (count - 1))].astype(np.float32)
+    parents, expected = jax.jit(jax.vmap(smc.systematic_parents, (None, 0)))(weights, KEYS[:50])
+    np.testing.assert_allclose(expected[0], count * weights, rtol=0.1)
+    # Systematic resampling gives any run of particles its expected copies, to within one.
+    for first, last in [(0, 1), (1, 5000), (60_000, count)]:
+        copies = ((parents >= first) & (parents < last)).sum(axis=1)
+        assert np.abs(copies - np.asarray(expected[0, first:last], float).sum()).max() < 1

@@ -16,7 +16,8 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.utils.estimator_checks import check_estimator
 
 import boundjax as bj
-from boundjax.sklearn import CertifiedClassifier, CertifiedRegressor, CertifiedSearch
+from boundjax._sklearn.search import CertifiedSearch
+from boundjax._sklearn.selectors import CertifiedClassifier, CertifiedRegressor
 
 
 @dataclasses.dataclass(frozen=True)

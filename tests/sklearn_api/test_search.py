@@ -4,6 +4,8 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
+from problems import two_labels, values
 from scipy import stats
 from sklearn import metrics, model_selection
 from sklearn.base import clone
@@ -11,12 +13,13 @@ from sklearn.cluster import KMeans
 from sklearn.dummy import DummyClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.pipeline import make_pipeline
+from sklearn.model_selection import cross_validate
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import boundjax as bj
-from boundjax.sklearn import CertifiedSearch
+from boundjax._sklearn.search import CertifiedSearch
 
 _rng = np.random.default_rng(0)
 X = _rng.normal(size=(200, 2))
@@ -185,3 +188,29 @@ def test_what_cannot_be_certified_is_refused(options, cause):
 def test_groups_are_refused():
     with pytest.raises(ValueError, match="not independent"):
         search().fit(X, Y, groups=np.arange(200) // 2)
+
+
+def test_score_never_clips_the_targets():
+    x, y = values()
+    search = CertifiedSearch(Ridge(), {}, scoring="neg_mean_squared_error").fit(x, y)
+    assert search.score(x, y + 100) == pytest.approx(-np.mean((search.predict(x) - y - 100) ** 2))
+
+
+def test_a_grid_that_fills_the_last_step():
+    grid = {"m": [LogisticRegression(), DummyClassifier()]}
+    search = CertifiedSearch(Pipeline([("m", "passthrough")]), grid).fit(*two_labels())
+    assert search.best_index_ == 0 and search.predict_proba(two_labels()[0]).shape == (200, 2)
+
+
+def test_metadata_is_routed():
+    (x, y), weights = two_labels(), np.arange(200.0)
+    plain = CertifiedSearch(LogisticRegression(), {}).fit(x, y, sample_weight=weights)
+    with sklearn.config_context(enable_metadata_routing=True):
+        inner = LogisticRegression().set_fit_request(sample_weight="w")
+        search = CertifiedSearch(Pipeline([("m", inner)]), {})
+        assert (
+            search.fit(x, y, w=weights).best_estimator_[0].coef_ == plain.best_estimator_.coef_
+        ).all()
+        for params in ({}, {"w": weights}):
+            scores = cross_validate(search, x, y, cv=2, params=params, error_score="raise")
+            assert scores["test_score"].min() > 0.7

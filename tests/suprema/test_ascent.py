@@ -7,8 +7,8 @@ import pytest
 from jax.tree_util import Partial
 from optax import projections
 
-from boundjax import _complexity as cx
-from boundjax._core.resources import Resources
+from boundjax import _suprema as cx
+from boundjax._numerics.resources import Resources
 
 KEY = jax.random.key(6)
 OPTIONS = {"draws": 21, "key": KEY, "resources": Resources()}

@@ -12,8 +12,9 @@ import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 from jax.tree_util import Partial
 
-from boundjax import _complexity as cx
-from boundjax._core.resources import Resources
+import boundjax as bj
+from boundjax import _suprema as cx
+from boundjax._numerics.resources import Resources
 
 KEY = jax.random.key(7)
 X = np.random.default_rng(0).standard_normal((103, 5), np.float32)
@@ -50,16 +51,16 @@ def ascent(x, **options):
 
 
 COUNTED = {
-    "boolean matrix": lambda x, **o: cx.rademacher_finite(x.T > 0, **public(**o)),
-    "int8 matrix": lambda x, **o: cx.rademacher_finite((9 * x.T).astype(jnp.int8), **public(**o)),
+    "boolean matrix": lambda x, **o: bj.rademacher_finite(x.T > 0, **public(**o)),
+    "int8 matrix": lambda x, **o: bj.rademacher_finite((9 * x.T).astype(jnp.int8), **public(**o)),
     "boolean models": lambda x, **o: models(lambda w, x: x[:, 0] > w[1], x, **o),
     "stumps": lambda x, **o: cx.stump_suprema(x, x[:, 0] > x[:, 1], **o),
     "intervals": lambda x, **o: cx.interval_suprema(x[:, 0], x[:, 1] > 0, 3, **o),
 }
 REAL = {
-    "real matrix": lambda x, **o: cx.rademacher_finite(x.T, **public(**o)),
+    "real matrix": lambda x, **o: bj.rademacher_finite(x.T, **public(**o)),
     "real models": lambda x, **o: models(squashed, x, **o),
-    "linear": lambda x, **o: cx.rademacher_linear(x, **public(**o)),
+    "linear": lambda x, **o: bj.rademacher_linear(x, **public(**o)),
     "kernel": lambda x, **o: cx.kernel_suprema(Partial(rbf), x, 1.0, **o),
     "partition": lambda x, **o: cx.partition_suprema(cell(x), x[:, 2:4], 4, **o),
     "pruning": lambda x, **o: cx.pruning_suprema(cell(x), x[:, 2:4], 2, 3, **o),
@@ -99,21 +100,21 @@ def test_a_mesh_changes_no_gradient():
 
 def test_data_already_on_the_mesh_or_streamed_to_it():
     mesh, x = four_devices(rows=4), np.tile(X[:100], (10, 1))
-    alone = cx.rademacher_linear(x, draws=70).suprema
+    alone = bj.rademacher_linear(x, draws=70).suprema
     placed = jax.device_put(x, NamedSharding(mesh, PartitionSpec("rows")))
     for data, memory in ((placed, 2**28), (x, 2**14)):
-        spread = cx.rademacher_linear(data, draws=70, memory=memory, mesh=mesh)
+        spread = bj.rademacher_linear(data, draws=70, memory=memory, mesh=mesh)
         np.testing.assert_allclose(spread.suprema, alone, rtol=1e-5)
     with jax.set_mesh(mesh):
-        within = jax.jit(lambda x: cx.rademacher_linear(2 * x, draws=70, mesh=mesh).suprema)(placed)
+        within = jax.jit(lambda x: bj.rademacher_linear(2 * x, draws=70, mesh=mesh).suprema)(placed)
     np.testing.assert_allclose(within, 2 * alone, rtol=1e-5)
 
 
 def test_a_mesh_that_does_not_fit_is_refused():
     with pytest.raises(ValueError, match="4 devices, but there are only 3 draws"):
-        cx.rademacher_linear(X, draws=3, mesh=four_devices(draws=4))
+        bj.rademacher_linear(X, draws=3, mesh=four_devices(draws=4))
     with pytest.raises(ValueError, match="4 devices, but there are only 2 rows"):
-        cx.rademacher_linear(X[:2], mesh=four_devices(rows=4))
+        bj.rademacher_linear(X[:2], mesh=four_devices(rows=4))
 
 
 WORKER = """
@@ -122,7 +123,7 @@ address, rank, folder = sys.argv[1], int(sys.argv[2]), sys.argv[3]
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 2)
 jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
-from boundjax._complexity import rademacher_finite
+from boundjax._suprema import rademacher_finite
 
 mesh = jax.make_mesh((2, 2), ("rows", "draws"))
 by_rows = jax.NamedSharding(mesh, jax.P(None, "rows"))
@@ -146,7 +147,7 @@ def test_two_processes_that_each_hold_half_the_rows(tmp_path):
         for worker in workers:
             worker.kill()
     for rank in "01":
-        expected = cx.rademacher_finite(values, draws=70).suprema
+        expected = bj.rademacher_finite(values, draws=70).suprema
         np.testing.assert_array_equal(np.load(tmp_path / f"{rank}.npy"), expected)
 
 
@@ -171,7 +172,7 @@ def test_scratch_stays_under_the_cap(name):
 
 def test_the_largest_stated_sizes_fit_the_default_cap():
     def linear(x):
-        return cx.rademacher_linear(x, draws=100_000).mean
+        return bj.rademacher_linear(x, draws=100_000).mean
 
     def finite(weights, x):
         options = {"draws": 1024, "key": KEY, "resources": Resources()}

@@ -8,10 +8,12 @@ import pytest
 from jax.tree_util import Partial
 from scipy import sparse
 
-from boundjax import _complexity as cx
-from boundjax._complexity import Complexity, finite, rademacher_finite, rademacher_linear
-from boundjax._core.keys import library_key
-from boundjax._core.resources import Resources
+from boundjax import _suprema as cx
+from boundjax._api.matrices import rademacher_finite, rademacher_linear
+from boundjax._contracts.complexity import Complexity
+from boundjax._numerics.keys import library_key
+from boundjax._numerics.resources import Resources
+from boundjax._suprema import finite
 
 KEY = jax.random.key(5)
 DRAWS = 40

@@ -10,9 +10,9 @@ from jax.extend.random import threefry_2x32
 from jax.tree_util import Partial
 from scipy import stats
 
-from boundjax import _complexity as cx
-from boundjax._complexity import linear, products, stumps, words
-from boundjax._core.resources import Resources
+from boundjax import _suprema as cx
+from boundjax._numerics.resources import Resources
+from boundjax._suprema import linear, products, stumps, words
 
 KEY = jax.random.key(3)
 DRAWS = 70

@@ -1,0 +1,126 @@
+"""From what a method found to the `Selection` that the user gets. Every result passes here."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from boundjax._contracts.capabilities import on_host, takes_raw_rows
+from boundjax._contracts.outputs import portable
+from boundjax._contracts.protocols import ModelClass
+from boundjax._data.features import Features, first_rows
+from boundjax._data.problem import Problem
+from boundjax._methods.method import Method, Outcome
+from boundjax._methods.runs import stack, statuses_before_fitting
+from boundjax._numerics.messages import error_text, printable, warn
+from boundjax._numerics.pytrees import Array, PyTree, is_ours, is_traced
+from boundjax._numerics.status import Status, first_fault
+from boundjax._results.assumptions import assumptions_for
+from boundjax._results.guards import Guard, WitnessGuard, guard_for
+from boundjax._results.selection import Selection, choose, entry, with_guards
+from boundjax.losses import Loss
+
+
+class Interrupted(KeyboardInterrupt):
+    """An interrupt of `select`, whose `result` is a valid `Selection` of the finished classes."""
+
+    def __init__(self, result: Selection) -> None:
+        super().__init__(
+            "select was interrupted. The finished fits are kept in this exception's `result` "
+            "(in an interactive session, `sys.last_value.result`)."
+        )
+        self.result = result
+
+
+def assemble(problem: Problem, method: Method, outcome: Outcome) -> Selection:
+    """Void every class that must not be certified, whatever the method says, and then choose."""
+    classes, loss = outcome.classes, problem.task.loss
+    fits = tuple(map(portable, classes, outcome.fits))
+    guards, errors = zip(
+        *map(functools.partial(_guard, problem, outcome), classes, fits, outcome.errors),
+        strict=True,
+    )
+    statuses = [
+        first_fault((given == Status.OK, given), (error is None, Status.FIT_FAILED))
+        for given, error in zip(statuses_before_fitting(problem), errors, strict=True)
+    ]
+    certificates = outcome.certificates.voided(stack(*statuses))
+    certificates = certificates.assuming(*assumptions_for(loss, classes), *problem.assumptions)
+    # A class that was never reached has no model, but neither has it failed.
+    if not is_traced(outcome.certificates.status):
+        skipped = np.asarray(outcome.certificates.status) == Status.NOT_RUN
+        errors = tuple(None if skip else error for skip, error in zip(skipped, errors, strict=True))
+    outcome = dataclasses.replace(outcome, fits=fits, certificates=certificates, errors=errors)
+    name = type(method).__name__
+    result = choose_from(
+        outcome, problem.family.names, problem.weights, name, loss, problem.features
+    )
+    return reported(with_guards(result, guards))
+
+
+def choose_from(
+    outcome: Outcome,
+    names: tuple[str, ...],
+    weights: Array,
+    method: str,
+    loss: Loss | None = None,
+    features: Features = Features(),  # noqa: B008
+) -> Selection:
+    """The selection of the sound class that has the least criterion."""
+    index = choose(outcome.criterion, weights, outcome.certificates.status)
+    return Selection(
+        index,
+        entry(outcome.certificates, index),
+        outcome.certificates,
+        jax.device_put(weights),
+        outcome.classes,
+        outcome.fits,
+        loss,
+        outcome.posterior,
+        names,
+        method,
+        outcome.errors,
+        features,
+    )
+
+
+def reported(result: Selection) -> Selection:
+    """The result, once the user has been told of whatever is known to have gone wrong."""
+    if is_traced(result.certificates.status, result.index):
+        return result
+    if (np.asarray(result.certificates.status) == Status.NOT_RUN).any():
+        raise Interrupted(result)
+    failures = result.failures
+    report = printable(" ".join(f"{name}: {cause}" for name, cause in list(failures.items())[:3]))
+    if int(result.certificate.status) != Status.OK:
+        raise ValueError(f"No candidate could be certified. {report}")
+    if report:
+        count = f"{len(failures)} of {len(result.names)}"
+        warn(f"{count} candidates failed, and lose. {report}", RuntimeWarning)
+    return result
+
+
+def _guard(
+    problem: Problem, outcome: Outcome, member: ModelClass, params: PyTree, error: str | None
+) -> tuple[Guard | None, str | None]:
+    """What keeps a class's model as it was certified; or else why it cannot be certified."""
+    if error is not None:
+        return None, printable(error)
+    task = problem.raw if takes_raw_rows(member) else problem.task
+    is_sampled = outcome.posterior is not None
+    if params is None and (is_sampled or is_ours(type(member))):
+        return None, "It has no fitted model."
+    try:
+        rows = first_rows(task.certify[0]) if on_host(member) else None
+        if rows is not None and not takes_raw_rows(member):
+            rows = jnp.asarray(rows)
+        guard = guard_for(member, params, problem.features, rows, row_by_row=is_sampled)
+        if isinstance(guard, WitnessGuard):
+            guard.refuse_batch_dependence()
+    except Exception as fault:
+        if is_sampled:  # The posterior has already given weight to this class.
+            raise
+        return None, error_text(fault)
+    return guard, None

@@ -1,0 +1,141 @@
+"""Certificates for models that were trained elsewhere, from their losses alone."""
+
+from collections.abc import Iterable
+
+import jax.numpy as jnp
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from boundjax._api.assembly import choose_from, reported
+from boundjax._contracts.family import checked_names, resolve_weights
+from boundjax._data.tables import as_array, as_table
+from boundjax._methods.holdout import INEQUALITIES, certify_candidates, resolve_inequality
+from boundjax._methods.method import Outcome
+from boundjax._methods.runs import stack
+from boundjax._numerics.integers import unwrapped
+from boundjax._numerics.pytrees import Array, RawInput, Scalar, is_traced
+from boundjax._numerics.requirements import enforce, one_of, ordered, probability, safe_width
+from boundjax._numerics.settings import float_dtype
+from boundjax._numerics.status import first_fault
+from boundjax._results.selection import Selection
+from boundjax.bounds import Certificate, Status, holdout_certificate
+
+
+def certify(
+    losses: RawInput,
+    *,
+    delta: Scalar = 0.05,
+    q: Scalar = 1.0,
+    low: Scalar = 0.0,
+    high: Scalar = 1.0,
+    inequality: str = "auto",
+) -> Certificate:
+    """Certify one model from its losses on rows that it has never seen (V1, V3).
+
+    Args:
+        losses: One loss a row. Pass errors as booleans, to get the exact binomial bound.
+        delta: The probability with which the certificate may fail.
+        q: This model's weight. Certificates whose weights sum to at most 1 all hold at once, so
+            `q=bj.priors.telescoping.weight(step)` lets you stop at any step.
+        low: The least value that the loss can take, on any row.
+        high: The greatest.
+        inequality: `"hoeffding"`, `"kl"`, `"binomial"` or `"betting"`. `"auto"` is binomial for a
+            boolean dtype and betting otherwise; it never looks at the values.
+
+    >>> print(certify([False] * 20).sentence())
+    With confidence 95%, the true risk is at most 0.1392.
+    """
+    losses, inequality = _checked(losses, 1, delta, low, high, inequality)
+    enforce([probability("q", q, 0.5, closed=True)])
+    if not is_traced(losses) and not np.isfinite(losses).all():
+        row = np.argmin(np.isfinite(losses))
+        raise ValueError(f"losses is NaN or infinite in row {row}. Count such a row as `high`.")
+    return holdout_certificate(losses, delta=delta, q=q, low=low, high=high, inequality=inequality)
+
+
+def select_losses(
+    losses: RawInput,
+    prior: RawInput = None,
+    *,
+    model_axis: int,
+    delta: Scalar = 0.05,
+    low: Scalar = 0.0,
+    high: Scalar = 1.0,
+    inequality: str = "auto",
+    names: Iterable[str] | None = None,
+) -> Selection:
+    """Choose among models trained elsewhere, such as checkpoints or prompts, by their losses.
+
+    No candidate may depend on the rows. One with a NaN or infinite loss is reported, and loses.
+
+    Args:
+        losses: A matrix of each model's loss on each row.
+        prior: The weights q, as for `select`.
+        model_axis: The axis of `losses` that runs over the models.
+        delta: The probability with which the certificates may fail.
+        low: The least value that the loss can take, on any row.
+        high: The greatest.
+        inequality: As for `certify`.
+        names: The models' names. By default a table's labels, or `"model 0"`, `"model 1"`, ….
+
+    >>> errors = np.arange(500) % np.array([[5], [50], [10]]) == 0
+    >>> int(select_losses(errors, model_axis=0).index)
+    1
+    """
+    enforce([one_of("model_axis", model_axis, (0, 1, -1, -2))])
+    by_column = model_axis in (1, -1)
+    if names is None and (table := as_table(losses)) is not None:
+        names = table.columns if by_column else nw.maybe_get_index(table)
+    low, high = unwrapped(low), unwrapped(high)
+    losses, inequality = _checked(losses, 2, delta, low, high, inequality)
+    losses = losses.T if by_column else losses
+    names = checked_names(names, [f"model {position}" for position in range(len(losses))])
+    weights, valid = resolve_weights(prior, names)
+    status = stack(*[first_fault((valid, Status.BAD_PRIOR))] * len(names))
+    certificates, criterion = certify_candidates(
+        losses, status, False, weights, delta, low, high, inequality=inequality
+    )
+    outcome = Outcome((), (), certificates, criterion, (None,) * len(names))
+    return reported(choose_from(outcome, names, weights, "Holdout"))
+
+
+def _checked(
+    losses: RawInput, axes: int, delta: Scalar, low: Scalar, high: Scalar, inequality: str
+) -> tuple[Array, str]:
+    enforce(
+        [
+            probability("delta", delta, 0.05),
+            ordered(low, high),
+            safe_width(low, high),
+            one_of("inequality", inequality, INEQUALITIES),
+        ]
+    )
+    losses = jnp.asarray(losses) if is_traced(losses) else unwrapped(as_array(losses))
+    if losses.dtype.kind not in "biufV":
+        raise TypeError(f"losses must be numbers or booleans with no gaps, not {losses.dtype}.")
+    if losses.ndim != axes or not losses.size:
+        wanted = (
+            "one model's losses, one a row (for several models, use bj.select_losses)"
+            if axes == 1
+            else "a matrix with a loss for each model and row (for one model, use bj.certify)"
+        )
+        raise ValueError(f"losses has shape {losses.shape}. Pass {wanted}.")
+    unit_range = is_traced(low, high) or (float(low), float(high)) == (0, 1)
+    inequality = resolve_inequality(inequality, counts_errors=losses.dtype == bool and unit_range)
+    if is_traced(losses, low, high) or (losses.dtype == bool and unit_range):
+        return losses, inequality
+
+    # Compared as the certificate will see them, so that float32(0.1) lies within high=0.1.
+    losses, least, most = (np.asarray(v).astype(float_dtype()) for v in (losses, low, high))
+    if inequality == "binomial":
+        wrong, remedy = (losses != least) & (losses != most), "The binomial bound takes only these"
+        cause = f"neither low={least:g} nor high={most:g}. {remedy} two values: use 'betting'."
+    else:
+        wrong = (losses < least) | (losses > most)
+        cause = (
+            f"outside [{least:g}, {most:g}]. Set low and high to the loss's true range, or clip it."
+        )
+    if (wrong := wrong & np.isfinite(losses)).any():
+        place = tuple(np.argwhere(wrong)[0].tolist())
+        raise ValueError(f"losses{list(place)} is {losses[place]:g}, which is {cause}")
+    return losses, inequality

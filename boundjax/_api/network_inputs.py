@@ -1,0 +1,119 @@
+"""The checks on a network and its two Gaussians, before either of their certificates."""
+
+import jax
+import numpy as np
+
+from boundjax._contracts.family import Family
+from boundjax._contracts.outputs import Apply
+from boundjax._data.arrays import as_features
+from boundjax._data.problem import read_sample
+from boundjax._data.suspicions import warn_if_copied
+from boundjax._numerics.packing import is_traceable
+from boundjax._numerics.pytrees import (
+    Array,
+    PyTree,
+    RawInput,
+    Scalar,
+    is_traced,
+    pytree,
+    static,
+    without_static,
+)
+from boundjax._numerics.requirements import Requirement, enforce, probability
+from boundjax._numerics.status import Status, first_fault
+from boundjax._sampling.gaussian import Gaussian, check_alike, of_weights, weight_leaves
+from boundjax.losses import Loss
+
+# Within this, variances and their products stay far from float32's underflow and overflow.
+MAX_LOG_SCALE = 30
+
+
+@pytree
+class Inputs:
+    """Checked arguments, with y encoded for the loss. A bad traced one leaves a `status`."""
+
+    apply: Apply = static()
+    posterior: Gaussian
+    prior: Gaussian
+    x: jax.Array
+    y: jax.Array
+    loss: Loss
+    delta: Scalar
+    q: Scalar
+    status: jax.Array
+
+    def outputs(self, weights: PyTree, x: jax.Array) -> jax.Array:
+        """The user's `apply`, for weights in the form that `of_weights` gives them."""
+        return self.apply(without_static(weights), x)
+
+
+def checked_inputs(
+    apply: Apply,
+    posterior: Gaussian,
+    prior: Gaussian,
+    data: RawInput,
+    loss: Loss,
+    labels: RawInput,
+    delta: Scalar,
+    q: Scalar,
+) -> Inputs:
+    if not callable(apply):
+        raise TypeError(f"apply must be a function apply(weights, x), not {type(apply).__name__}.")
+    q_valid = enforce([probability("q", q, 0.1, closed=True)])
+    posterior, prior = _weights_only("posterior", posterior), _weights_only("prior", prior)
+    gaussians_valid = enforce([*_usable("posterior", posterior), *_usable("prior", prior)])
+    check_alike(posterior.mean, prior.mean, "the prior's mean")
+    sample = read_sample(
+        data,
+        lambda weights, x: apply(without_static(weights), x),
+        jax.tree.map(
+            lambda leaf: np.asarray(leaf, float) if isinstance(leaf, float) else leaf,
+            posterior.mean,
+        ),
+        Family([]),
+        loss=loss,
+        labels=labels,
+        delta=delta,
+        read_x=_rows,
+    )
+    warn_if_copied([sample.data])
+    status = first_fault(
+        (q_valid, Status.BAD_PRIOR),
+        (sample.status == Status.OK, sample.status),
+        (gaussians_valid, Status.BAD_COMPLEXITY),
+    )
+    return Inputs(apply, posterior, prior, *sample.data, sample.loss, delta, q, status)
+
+
+def _weights_only(name: str, gaussian: Gaussian) -> Gaussian:
+    if not isinstance(gaussian, Gaussian):
+        raise TypeError(f"{name} must be a Gaussian(mean, log_scale), not {type(gaussian)}.")
+    return of_weights(gaussian)
+
+
+def _usable(name: str, gaussian: Gaussian) -> list[Requirement]:
+    for leaf in jax.tree.leaves(gaussian):
+        if not is_traceable(leaf):
+            raise TypeError(f"{name} holds {leaf!r}, which is not an array. Move it into apply.")
+    jax.eval_shape(weight_leaves, gaussian)
+
+    def magnitudes(tree: PyTree) -> list[Array]:
+        return [abs(a if is_traced(a) else np.asarray(a)) for a in jax.tree.leaves(tree)]
+
+    diverged = f"{name}.mean has a NaN or infinite weight. Train it with a lower learning rate."
+    extreme = (
+        f"{name}.log_scale must lie between -{MAX_LOG_SCALE} and {MAX_LOG_SCALE}. To freeze a "
+        "weight that does not depend on the certifying rows, move it into apply."
+    )
+    return [
+        *((size < np.inf, diverged) for size in magnitudes(gaussian.mean)),
+        *((size <= MAX_LOG_SCALE, extreme) for size in magnitudes(gaussian.log_scale)),
+    ]
+
+
+def _rows(x: RawInput) -> Array:
+    """x in the shape that `apply` was trained on; integers, which may be tokens, stay integers."""
+    if isinstance(x, jax.Array | np.ndarray) and x.dtype.kind in "iu" and not np.ma.is_masked(x):
+        return x
+    features = as_features(x)
+    return features[:, 0] if np.ndim(x) == 1 else features

@@ -1,0 +1,217 @@
+"""The Rademacher complexity of any model class."""
+
+import dataclasses
+from typing import cast
+
+import jax
+import jax.numpy as jnp
+
+from boundjax._classes.learner import as_model_class
+from boundjax._classes.normed import Normed, contracted, lipschitz_envelope
+from boundjax._classes.scaling import output_units
+from boundjax._contracts.capabilities import can, missing_for, on_host
+from boundjax._contracts.complexity import Complexity
+from boundjax._contracts.family import Family
+from boundjax._contracts.protocols import (
+    Climbable,
+    Data,
+    HasCapacity,
+    HasScoreSuprema,
+    HasSuprema,
+    Member,
+)
+from boundjax._data.problem import Task, prepare
+from boundjax._methods.runs import run_one, statuses_before_fitting
+from boundjax._methods.srm import SignDraws
+from boundjax._numerics.compiling import compiled
+from boundjax._numerics.keys import library_key
+from boundjax._numerics.packing import bound_to, is_float, pack, unpack
+from boundjax._numerics.pytrees import PyTree, RawInput, Scalar, pytree, static
+from boundjax._numerics.requirements import enforce, positive, whole
+from boundjax._numerics.resources import DEFAULT_MEMORY, Resources
+from boundjax._suprema import ascent_suprema, check_request
+from boundjax.bounds import Status
+from boundjax.losses import Loss, Ramp, ZeroOne
+
+
+@pytree
+class Ascent:
+    """The settings of projected gradient ascent.
+
+    Args:
+        steps: The steps of each climb.
+        restarts: The climbs for each sign vector, of which the best counts.
+        learning_rate: The first step's length, relative to the size of the class.
+    """
+
+    steps: int = static(default=100)
+    restarts: int = static(default=2)
+    learning_rate: Scalar = 0.1
+
+
+def rademacher(
+    model_class: Member,
+    data: RawInput,
+    *,
+    loss: Loss | None = None,
+    draws: int = 1024,
+    key: jax.Array | None = None,
+    labels: RawInput = None,
+    ascent: Ascent | None = None,
+    memory: int = DEFAULT_MEMORY,
+    mesh: jax.sharding.Mesh | None = None,
+) -> Complexity:
+    """The empirical Rademacher complexity of a class's centred loss: E sup (1/n) Σ σ_i g(z_i).
+
+    The result's `kind` says what its suprema are:
+
+    - `"exact"`, for finite classes, stumps, intervals and partitions.
+    - `"upper"`, for linear and kernel balls: the scores' suprema times the loss's Lipschitz
+      constant, which is an upper bound in the mean and not draw by draw.
+    - `"lower"`, for all others: the best that projected gradient ascent finds.
+
+    A class with a bound that needs no sampling also reports it, as `upper`. For such a class, a 0-1
+    loss is replaced by the ramp loss.
+
+    Args:
+        model_class: The class. If it needs shaping, rows are reserved for that as `SRM` would.
+        data: `(x, y)`, or a `Split`.
+        loss: By default, the one that the class names.
+        draws: The number of sign vectors.
+        key: The source of the signs; `None` is a fixed key.
+        labels: As for `select`.
+        ascent: `bj.Ascent(...)` sets the ascent, and asks for it even if there is a closed form.
+        memory: The cap on scratch memory, in bytes.
+        mesh: Devices to spread the draws and rows over.
+
+    >>> import numpy as np, boundjax as bj
+    >>> x = np.linspace(0, 1, 400)
+    >>> complexity = bj.rademacher(bj.Stumps(), (x, x > 0.5))
+    >>> complexity.kind, round(float(complexity.mean), 2)
+    ('exact', 0.05)
+    """
+    family = Family([as_model_class(model_class)])
+    (member,), (name,) = family.members, family.names
+    problem = prepare(
+        family,
+        data,
+        fit_share=lambda wanted: wanted,
+        certifies=False,
+        loss=loss,
+        labels=labels,
+        key=key,
+    )
+    task = problem.task
+    check_request(len(task.certify[1]), draws, Resources(memory, mesh))
+    if ascent is not None:
+        settings = [whole("steps", ascent.steps), whole("restarts", ascent.restarts)]
+        enforce([*settings, positive("learning_rate", ascent.learning_rate)], "ascent")
+    lack = missing_for(member, "fit", task.loss)
+    if not can(member, Climbable):
+        lack = lack or missing_for(member, "complexity", task.loss)
+        if ascent is not None or not (can(member, HasSuprema) or can(member, HasCapacity)):
+            lack = lack or "the methods initial_params and project, which gradient ascent needs"
+    if lack:
+        raise ValueError(f"rademacher cannot use {name}, which lacks {lack}.")
+    sound = statuses_before_fitting(problem)[0] == Status.OK
+    sampling = SignDraws(library_key(key, "signs"), draws, memory, mesh)
+    work = _estimate if on_host(member) else _compiled_estimate
+    return work(member, task, sampling, ascent, sound)
+
+
+def _estimate(
+    member: PyTree, task: Task, sampling: SignDraws, ascent: Ascent | None, sound: jax.Array
+) -> Complexity:
+    _, complexity = run_one(_complexity_of, member, task, (sampling, ascent))
+    upper = None if complexity.upper is None else jnp.where(sound, complexity.upper, jnp.inf)
+    suprema = jnp.where(sound, complexity.suprema, jnp.inf)
+    return dataclasses.replace(complexity, suprema=suprema, upper=upper)
+
+
+_compiled_estimate = compiled()(_estimate)
+
+
+def _complexity_of(
+    member: PyTree, task: Task, sampling: SignDraws, ascent: Ascent | None
+) -> Complexity:
+    data, loss = task.certify, task.loss
+    if ascent is None and can(member, HasSuprema):
+        return member.suprema(data, loss=loss, **sampling.options)
+    if not can(member, Climbable):
+        upper = member.capacity(None, data, loss=loss).complexity
+        return Complexity(jnp.full(sampling.draws, upper), kind="upper", upper=upper)
+
+    upper = None
+    if _has_fixed_bound(member, loss):
+        loss = lipschitz_envelope(loss)
+        some = member.project(member.initial_params(data, loss=loss, key=task.key), loss=loss)
+        upper = cast(HasCapacity, member).capacity(some, data, loss=loss).complexity
+    if upper is None or ascent is not None or not can(member, HasScoreSuprema):
+        found = _climb(member, data, loss, task.key, sampling, ascent or Ascent())
+        return dataclasses.replace(found, upper=upper)
+    if loss.width > 1:
+        return Complexity(jnp.full(sampling.draws, upper), kind="upper", upper=upper)
+    scores = member.score_suprema(data[0], **sampling.options)
+    factor = contracted(output_units(loss)[1], loss, 1)
+    return Complexity(
+        factor * scores.suprema, kind="upper", rounding=factor * scores.rounding, upper=upper
+    )
+
+
+def _has_fixed_bound(member: PyTree, loss: Loss) -> bool:
+    """Whether one bound covers the whole class, and not only the models of some norm."""
+    lack = missing_for(member, "complexity", loss)
+    holds_any_norm = isinstance(member, Normed) and member.fixed_radius is None
+    return can(member, HasCapacity) and not lack and not holds_any_norm
+
+
+def _climb(
+    member: PyTree, data: Data, loss: Loss, key: jax.Array, sampling: SignDraws, ascent: Ascent
+) -> Complexity:
+    # Only the floats climb; whatever else a model holds stays as it was made.
+    fixed = pack(member.initial_params(data, loss=loss, key=key))
+    return ascent_suprema(
+        bound_to(_centred_losses, member, loss, fixed),
+        bound_to(_start, member, loss, data),
+        bound_to(_project, member, loss, fixed),
+        data,
+        surrogate=bound_to(_smooth_losses, member, loss, fixed),
+        steps=ascent.steps,
+        restarts=ascent.restarts,
+        learning_rate=ascent.learning_rate,
+        **sampling.options,
+    )
+
+
+def _floats(params: PyTree) -> list[jax.Array]:
+    return [leaf for leaf in jax.tree.leaves(pack(params)) if is_float(leaf)]
+
+
+def _model(fixed: PyTree, floats: list[jax.Array]) -> PyTree:
+    climbed = iter(floats)
+    return unpack(jax.tree.map(lambda leaf: next(climbed) if is_float(leaf) else leaf, fixed))
+
+
+def _start(member: PyTree, loss: Loss, data: Data, key: jax.Array) -> list[jax.Array]:
+    return _floats(member.initial_params(data, loss=loss, key=key))
+
+
+def _project(member: PyTree, loss: Loss, fixed: PyTree, floats: list[jax.Array]) -> list[jax.Array]:
+    return _floats(member.project(_model(fixed, floats), loss=loss))
+
+
+def _centred_losses(
+    member: PyTree, loss: Loss, fixed: PyTree, floats: list[jax.Array], data: Data
+) -> jax.Array:
+    return loss(member.apply(_model(fixed, floats), data[0]), data[1]) - sum(loss.range) / 2
+
+
+def _smooth_losses(
+    member: PyTree, loss: Loss, fixed: PyTree, floats: list[jax.Array], data: Data
+) -> jax.Array:
+    """The loss, or a bounded likeness of it where it is flat: an unbounded one would run away."""
+    outputs = member.apply(_model(fixed, floats), data[0])
+    if loss.bounds_error_rate:
+        sharpness = 2 / loss.margin if isinstance(loss, Ramp) else 1
+        return -jnp.exp(-ZeroOne().surrogate(sharpness * outputs, data[1]))
+    return loss(outputs, data[1])

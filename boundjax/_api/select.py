@@ -1,0 +1,198 @@
+"""`select`, which is the main job, and `gibbs`, which returns its posterior."""
+
+import dataclasses
+from typing import cast
+
+import jax
+
+from boundjax._api.assembly import assemble
+from boundjax._classes.learner import as_model_class
+from boundjax._contracts.capabilities import takes_raw_rows
+from boundjax._contracts.family import Family, as_family
+from boundjax._contracts.protocols import FamilyLike
+from boundjax._data.estimators import earlier_fits
+from boundjax._data.problem import Problem, prepare
+from boundjax._data.split import Split
+from boundjax._data.targets import resolve_loss
+from boundjax._methods.gibbs import Gibbs
+from boundjax._methods.holdout import Holdout
+from boundjax._methods.method import Method
+from boundjax._methods.srm import SRM
+from boundjax._numerics.messages import printable
+from boundjax._numerics.pytrees import RawInput, Scalar, is_traced, under_jit
+from boundjax._numerics.requirements import enforce
+from boundjax._numerics.settings import refuse_tpu
+from boundjax._results.posterior import Posterior
+from boundjax._results.selection import Selection
+from boundjax.losses import Loss
+
+BUILT_IN_METHODS = (Holdout(), SRM(), Gibbs())
+
+
+def select(
+    family: FamilyLike,
+    data: RawInput,
+    prior: RawInput = None,
+    *,
+    method: Method = Holdout(),  # noqa: B008
+    loss: Loss | None = None,
+    delta: Scalar = 0.05,
+    labels: RawInput = None,
+    preprocess: RawInput = None,
+    key: jax.Array | None = None,
+    progress: bool = True,
+) -> Selection:
+    """Choose a model from a family of classes, and certify its true risk.
+
+    Args:
+        family: A list of model classes, a dict of them by name, or a `Family`.
+        data: `(x, y)`, which is shuffled before it is split, or your own `Split`.
+        prior: The weights q(θ), which sum to at most 1: an array, a dict by name, or one of
+            `bj.priors`. Uniform by default.
+        method: `Holdout()`, `SRM()` or `Gibbs()`.
+        loss: The bounded loss to certify. By default, the one that the classes name.
+        delta: The probability with which the certificate may fail.
+        labels: The labels, or their count. Needed when y is traced.
+        preprocess: An object with `fit` and `transform`. A copy is fitted on the `fit` rows only,
+            and `predict` applies it. Not under `jit`.
+        key: The source of all randomness; `None` is a fixed key. Choosing the best of several keys
+            voids the certificate, unless you divide `delta` among them.
+        progress: Whether long work shows a progress bar on a terminal.
+
+    Raises:
+        ValueError: On bad input, before any training; or if no class can be certified. Under
+            `jit`, bad values give the vacuous bound and a non-zero `certificate.status`.
+        Interrupted: On an interrupt, with the finished fits.
+
+    >>> import numpy as np, boundjax as bj
+    >>> x = np.linspace(0, 1, 1000)
+    >>> result = bj.select([bj.Stumps(), bj.Intervals(1)], (x, abs(x - 0.5) < 0.2))
+    >>> result.name, result.predict([0.1, 0.5]).tolist(), bool(result.bound < 0.03)
+    ('Intervals(k=1)', [False, True], True)
+    """
+    problem = build_problem(
+        family,
+        data,
+        prior,
+        method,
+        loss=loss,
+        delta=delta,
+        labels=labels,
+        preprocess=preprocess,
+        key=key,
+        progress=progress,
+    )
+    return assemble(problem, method, method.run(problem))
+
+
+def build_problem(
+    family: FamilyLike,
+    data: RawInput,
+    prior: RawInput,
+    method: Method,
+    *,
+    loss: Loss | None,
+    is_our_split: bool = False,
+    **options: RawInput,
+) -> Problem:
+    """The problem that `method` is to solve, once everything has been checked.
+
+    `is_our_split` says that `data` is a `Split` that the user did not make.
+    """
+    if not isinstance(method, Method):
+        raise TypeError(
+            f"method must be bj.Holdout(), bj.SRM() or bj.Gibbs(), with the parentheses, "
+            f"not {method!r}."
+        )
+    if not isinstance(data, tuple | list | Split):
+        raise TypeError(
+            f"data must be a pair or a Split, not {type(data).__name__}. Put x and y in "
+            "parentheses: select(family, (x, y))."
+        )
+    refuse_tpu()
+    named = as_family(family, prior)
+    family = Family(map(as_model_class, named), named.names)
+    enforce(method.requirements(resolve_loss(loss, family.members)), type(method).__name__)
+    if any(map(takes_raw_rows, family)) and (under_jit() or is_traced(data, options["key"])):
+        raise TypeError("A Learner cannot run under jit. Call select outside jit.")
+    problem = prepare(
+        family,
+        data,
+        prior,
+        fit_share=method.fit_share,
+        trains_on_fit=method.trains_on_fit,
+        loss=loss,
+        **options,
+    )
+    refuse_unusable(problem.family, method, problem.task.loss)
+    parts = {
+        **dict(zip(family.names, family, strict=True)),
+        "preprocess": options.get("preprocess"),
+    }
+    assumptions = earlier_fits(parts, warns=is_our_split or not isinstance(data, Split))
+    return dataclasses.replace(problem, assumptions=assumptions)
+
+
+def refuse_unusable(family: Family, method: Method, loss: Loss) -> None:
+    for name, member in zip(family.names, family, strict=True):
+        if lack := method.obstacle(member, loss):
+            usable = [
+                f"bj.{type(other).__name__}()"
+                for other in BUILT_IN_METHODS
+                if other.obstacle(member, loss) is None
+            ]
+            remedy = f"It works with {' or '.join(usable)}." if usable else "Change it or the loss."
+            fault = f"{type(method).__name__} cannot use {name}, which lacks {lack}."
+            raise ValueError(printable(f"{fault} {remedy}"))
+
+
+def gibbs(
+    family: FamilyLike,
+    data: RawInput,
+    prior: RawInput = None,
+    *,
+    beta: Scalar | None,
+    loss: Loss | None = None,
+    delta: Scalar = 0.05,
+    labels: RawInput = None,
+    preprocess: RawInput = None,
+    key: jax.Array | None = None,
+    progress: bool = True,
+    **options: RawInput,
+) -> Posterior:
+    """The Gibbs posterior ∝ q(θ) π_θ(dg) exp(−β n P_n g) over a family's classes and models.
+
+    Args:
+        family: A list of model classes, a dict of them by name, or a `Family`.
+        data: `(x, y)`, or a `Split` whose `fit` holds the reserved rows.
+        prior: The weights q(θ), as for `select`.
+        beta: β, for the loss in its own units. `None` takes the β with the least bound.
+        loss: The bounded loss, which both shapes the posterior and is certified.
+        delta: The probability with which any of the certificates may fail.
+        labels: The labels, or their count. Needed when y is traced.
+        preprocess: An object with `fit` and `transform`, as for `select`.
+        key: The source of all randomness; `None` is a fixed key.
+        progress: Whether long work shows a progress bar on a terminal.
+        **options: `reserve`, `particles`, `inequality` and `mesh`, as for `Gibbs`.
+
+    >>> import numpy as np, boundjax as bj
+    >>> x = np.linspace(0, 1, 1000)
+    >>> family = [bj.Finite(lambda cut, x: x[:, 0] - cut, np.linspace(0, 1, k)) for k in (3, 11)]
+    >>> posterior = bj.gibbs(family, (x, x > 0.3), beta=1.0, loss=bj.losses.ZeroOne())
+    >>> posterior.class_weights.round(3).tolist(), posterior.predict([0.2, 0.4]).tolist()
+    ([0.0, 1.0], [False, True])
+    """
+    method = Gibbs(beta, **options)
+    problem = build_problem(
+        family,
+        data,
+        prior,
+        method,
+        loss=loss,
+        delta=delta,
+        labels=labels,
+        preprocess=preprocess,
+        key=key,
+        progress=progress,
+    )
+    return cast(Posterior, assemble(problem, method, method.run(problem)).posterior)

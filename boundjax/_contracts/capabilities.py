@@ -1,0 +1,98 @@
+"""The one place that asks a model class what it can do."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeGuard
+
+import jax
+
+from boundjax._contracts.protocols import (
+    Alignable,
+    Data,
+    HasCapacity,
+    HasDefaultLoss,
+    HasLabelCount,
+    HasLimits,
+    HasRequirements,
+    HasSuprema,
+    ModelClass,
+    Reserves,
+    Shapeable,
+    SharesWork,
+)
+from boundjax._numerics.pytrees import T, fields_of, is_outdated
+from boundjax._numerics.requirements import Requirement
+from boundjax.losses import Loss
+
+# These protocols make claims about the outputs of one particular `apply`.
+_ABOUT_APPLY: dict[object, str] = {HasSuprema: "suprema", HasCapacity: "capacity"}
+
+
+def can(member: object, protocol: Callable[..., T]) -> TypeGuard[T]:
+    """Whether a class has every method of a protocol. A field of the same name is not a method."""
+    if protocol in _ABOUT_APPLY and is_outdated(type(member), _ABOUT_APPLY[protocol], ["apply"]):
+        return False
+    # `fit` and `apply` are required, so a field with such a name can mean nothing else.
+    fields = () if protocol is ModelClass else _field_names(member)
+    return all(
+        name not in fields and callable(getattr(member, name, None))
+        for name in vars(protocol)
+        if not name.startswith("_")
+    )
+
+
+def _field_names(member: object) -> set[str]:
+    in_named_tuple = getattr(type(member), "_fields", ())
+    return {*in_named_tuple, *(field.name for field in fields_of(member))}
+
+
+def on_host(member: object) -> bool:
+    """Whether a class runs as plain Python, outside `jit`."""
+    return getattr(member, "on_host", False) is True or jax.tree_util.all_leaves([member])
+
+
+def takes_raw_rows(member: object) -> bool:
+    """Whether a class is handed x as the user holds it, and not as an array of floats."""
+    return "raw_rows" not in _field_names(member) and getattr(member, "raw_rows", False) is True
+
+
+def requirements_of(member: object) -> Sequence[Requirement]:
+    return member.requirements() if can(member, HasRequirements) else ()
+
+
+def default_loss_of(member: object) -> Loss | None:
+    return member.default_loss() if can(member, HasDefaultLoss) else None
+
+
+def reserve_of(member: object) -> float:
+    return member.reserve() if can(member, Reserves) else 0.0
+
+
+def label_count_of(member: object, x: jax.Array) -> int | None:
+    return member.label_count(x) if can(member, HasLabelCount) else None
+
+
+def sharing_key_of(member: object) -> Hashable:
+    return member.sharing_key() if can(member, SharesWork) else None
+
+
+def missing_for(member: object, ability: str, loss: Loss) -> str | None:
+    return member.missing(ability, loss) if can(member, HasLimits) else None
+
+
+def shaped_on(member: ModelClass, data: Data | None, loss: Loss, key: jax.Array) -> ModelClass:
+    """The class, completed from rows that no certificate counts, if it wants to be."""
+    return member.shape(data, loss=loss, key=key) if can(member, Shapeable) else member
+
+
+def aligned(members: Sequence[ModelClass]) -> list[ModelClass]:
+    """The classes, each padded to the shape of its relatives if it can share work with them."""
+    return [m.aligned_with(members) if can(m, Alignable) else m for m in members]
+
+
+def refuse_other_losses(member: object, loss: Loss) -> None:
+    """Raise if a class's shortcut for its complexity is not valid for this loss.
+
+    `SRM` asks before it trains, but a class that wraps another may not pass the question on.
+    """
+    if lack := missing_for(member, "complexity", loss):
+        raise ValueError(f"{type(member).__name__} lacks {lack}.")

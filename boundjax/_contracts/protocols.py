@@ -1,0 +1,190 @@
+"""What a model class must provide, and each further thing that it may be able to do.
+
+A class never has to inherit from these protocols: having the methods is enough. Inheriting from
+one, or annotating with it, lets a type checker compare the signatures.
+"""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Protocol
+
+import jax
+
+from boundjax._contracts.complexity import Capacity, Complexity
+from boundjax._contracts.particles import Particles, Request
+from boundjax._numerics.pytrees import PyTree, RawInput
+from boundjax._numerics.requirements import Requirement
+from boundjax._numerics.resources import Resources
+from boundjax.losses import Loss
+
+Data = tuple[jax.Array, jax.Array]
+"""Float features, and targets: label indices for a classifier, floats otherwise."""
+
+SMALL_RESERVE = 0.1
+"""The share of rows that scaling, a loss's range or a preprocessor asks to have reserved."""
+
+
+class ModelClass(Protocol):
+    """A set of models, and a way to pick one of them. `Holdout` needs nothing more."""
+
+    def fit(self, data: Data, *, loss: Loss, key: jax.Array) -> PyTree:
+        """Train on `data`, and return the model's parameters."""
+
+    def apply(self, params: PyTree, x: jax.Array, /) -> jax.Array:
+        """Return the model's outputs for a batch of rows, with no randomness."""
+
+
+class Estimator(Protocol):
+    """An object in scikit-learn's style, which `select` wraps in a `Learner`."""
+
+    def fit(self, x: RawInput, y: RawInput, /) -> object:
+        """Train on the rows, and keep the result in this object."""
+
+    def predict(self, x: RawInput, /) -> RawInput:
+        """Return a label or a value for each row."""
+
+
+class HasName(ModelClass, Protocol):
+    """A class that chooses how it is named in tables and messages."""
+
+    def describe(self) -> str:
+        """Return the name. By default it is made from the type and its fields."""
+
+
+class HasDefaultLoss(ModelClass, Protocol):
+    """A class that suggests a loss, so that the user need not name one."""
+
+    def default_loss(self) -> Loss | None:
+        """Return the loss to certify when the user passes none."""
+
+
+class HasRequirements(ModelClass, Protocol):
+    """A class that checks its own arguments."""
+
+    def requirements(self) -> Sequence[Requirement]:
+        """Return `(holds, message)` pairs. A failed one raises, or under `jit` voids the class."""
+
+
+class HasLimits(ModelClass, Protocol):
+    """A class that cannot do everything under every loss."""
+
+    def missing(self, ability: str, loss: Loss) -> str | None:
+        """Say what the class lacks for `"fit"` or `"complexity"`, or return `None` if nothing.
+
+        The text completes the sentence "The class lacks …".
+        """
+
+
+class HasLabelCount(ModelClass, Protocol):
+    """A classifier whose outputs are made for one fixed number of labels."""
+
+    def label_count(self, x: jax.Array, /) -> int | None:
+        """Return that number, reading only the shape of `x`."""
+
+
+class Shapeable(ModelClass, Protocol):
+    """A class that takes its final form, such as a scaling or a grid, from rows of the data."""
+
+    def shape(self, data: Data | None, *, loss: Loss, key: jax.Array) -> ModelClass:
+        """Return the completed class. No certificate counts `data`, which is `None` if empty."""
+
+
+class Reserves(ModelClass, Protocol):
+    """A `Shapeable` class that needs rows to be set aside, even by methods that train on all."""
+
+    def reserve(self) -> float:
+        """Return the share of rows to set aside for `shape`, or 0 once it needs none."""
+
+
+class HasSuprema(ModelClass, Protocol):
+    """A class whose Rademacher complexity `SRM` can sample."""
+
+    def suprema(
+        self, data: Data, *, loss: Loss, draws: int, key: jax.Array, resources: Resources
+    ) -> Complexity:
+        """For each draw of random signs σ, return the largest mean of σ · loss over the class.
+
+        The loss must be centred, by subtracting the middle of its range. Each value must be exact
+        or an upper bound.
+        """
+
+
+class HasCapacity(ModelClass, Protocol):
+    """A class that gives `SRM` a formula for its Rademacher complexity."""
+
+    def capacity(self, params: PyTree, data: Data, *, loss: Loss) -> Capacity:
+        """Bound the complexity on `data` of a class that holds the model `params`."""
+
+
+class CoversAnyNorm(ModelClass, Protocol):
+    """A class of nested balls, which can bound a model of any norm, whatever its own radius."""
+
+    def covering_capacity(self, params: PyTree, data: Data, *, loss: Loss) -> Capacity:
+        """Return the complexity and the weight of the smallest ball that holds `params`."""
+
+
+class HasScoreSuprema(ModelClass, Protocol):
+    """A ball whose scores, though not its losses, have suprema in closed form."""
+
+    def score_suprema(
+        self, x: jax.Array, *, draws: int, key: jax.Array, resources: Resources
+    ) -> Complexity:
+        """Return the suprema of one score over the ball."""
+
+
+class Climbable(ModelClass, Protocol):
+    """A class whose complexity `bj.rademacher` can estimate by projected gradient ascent."""
+
+    def initial_params(self, data: Data, *, loss: Loss, key: jax.Array) -> PyTree:
+        """Return a random model to start from."""
+
+    def project(self, params: PyTree, *, loss: Loss) -> PyTree:
+        """Return a nearby model that lies in the class."""
+
+
+class HasParticles(ModelClass, Protocol):
+    """A class with a prior over its models, which `Gibbs` needs."""
+
+    def particles(self, data: Data, *, loss: Loss, key: jax.Array, request: Request) -> Particles:
+        """Return models from near the posterior, each with its weight under the prior."""
+
+
+class HasPriorLimits(ModelClass, Protocol):
+    """A class whose prior does not exist for all its arguments, or under every loss."""
+
+    def missing_prior(self, loss: Loss) -> str | None:
+        """Say what the class lacks for `Gibbs`, or return `None` if nothing."""
+
+
+class HasLearntPrior(ModelClass, Protocol):
+    """A class whose prior may be centred on a model that was fitted to the reserved rows."""
+
+    def has_learnt_prior(self) -> bool:
+        """Return whether it is. `Gibbs` then uses the bound that is tightest for such a model."""
+
+
+class SharesWork(ModelClass, Protocol):
+    """A class whose instances should be trained in one batch only if they have a key in common."""
+
+    def sharing_key(self) -> Hashable:
+        """Return a value that is equal for instances that can share costly work."""
+
+
+class Alignable(ModelClass, Protocol):
+    """A class that can pad its arrays, so that instances of several sizes run in one batch."""
+
+    def aligned_with(self, members: Sequence[object], /) -> ModelClass:
+        """Return the same set of models, in the shape that its relatives among `members` take."""
+
+
+class HasInnerValues(ModelClass, Protocol):
+    """A plain Python class that shows what lies behind its outputs, for more sensitive checks."""
+
+    def inner_features(self, params: PyTree, x: RawInput) -> RawInput:
+        """Return what the model turns the rows into before it predicts, or `None`."""
+
+    def inner_scores(self, params: PyTree, x: RawInput) -> RawInput:
+        """Return the scores behind the predicted labels, or `None`."""
+
+
+Member = ModelClass | Estimator
+FamilyLike = Iterable[Member] | Mapping[str, Member]

@@ -1,1 +1,0 @@
-"""What every method shares: protocols, families, data checks, splits and training loops."""

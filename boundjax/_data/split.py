@@ -1,0 +1,78 @@
+"""Which rows may shape and train a model, and which certify it."""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+from boundjax._data.arrays import unpack_pair
+from boundjax._data.tables import take_rows
+from boundjax._numerics.compiling import compiled
+from boundjax._numerics.pytrees import Array, RawInput, is_traced, pytree
+
+
+@pytree
+class Split:
+    """Your own division of the rows. It must not look at the labels, so do not stratify it.
+
+    Attributes:
+        fit: `(x, y)`: the training rows for `Holdout`, and the reserved rows (or `None`) for the
+            other methods.
+        certify: `(x, y)`: other rows, independent of those, on which the certificate is computed.
+    """
+
+    fit: RawInput
+    certify: RawInput
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """One side of the split.
+
+    Attributes:
+        x: Its features, in the user's own container.
+        floats: The same as an array of floats, if any class needs that.
+        y: The targets of all the rows that it was taken from.
+        index: Its positions in `y`, or `None` if it has them all.
+    """
+
+    x: RawInput
+    floats: Array | None
+    y: Array
+    index: Array | None = None
+
+    @property
+    def known_targets(self) -> Array:
+        """Its own targets, or everyone's if a traced shuffle would hide their values."""
+        return self.y if is_traced(self.index) else take_rows(self.y, self.index)
+
+
+def read_pairs(data: RawInput) -> list[tuple[RawInput, Array]]:
+    """The pairs `(x, y)` that `data` holds, checked. The certifying rows come last."""
+    if not isinstance(data, Split):
+        return [unpack_pair(data)]
+    certify = unpack_pair(data.certify, "Split.certify")
+    if data.fit is None:
+        return [certify]
+    fit = unpack_pair(data.fit, "Split.fit")
+    if fit[0] is certify[0] and data.fit[1] is data.certify[1]:
+        raise ValueError(
+            "Split.fit and Split.certify are the same rows, which voids the certificate. "
+            "Pass (x, y) and let select divide it."
+        )
+    return [fit, certify]
+
+
+def random_split(rows: int, fit_share: float, key: jax.Array) -> tuple[Array, Array]:
+    """The positions of the `fit` rows and of the certifying rows. Neither side is left empty."""
+    if rows < 2:
+        raise ValueError("data has 1 row, but it takes at least 2: one to fit and one to certify.")
+    fitting = rows - min(max(round(rows * (1 - fit_share)), 1), rows - 1)
+    shuffled = _shuffled(key, rows)
+    order = shuffled if is_traced(shuffled) else np.asarray(shuffled)
+    return order[:fitting], order[fitting:]
+
+
+@compiled("rows")
+def _shuffled(key: jax.Array, rows: int) -> jax.Array:
+    return jax.random.permutation(key, rows)

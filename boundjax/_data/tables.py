@@ -1,0 +1,113 @@
+"""Rows in any container: counting them, taking some, and naming their columns."""
+
+from collections.abc import Hashable
+
+import jax
+import jax.numpy as jnp
+import narwhals.stable.v2 as nw
+import numpy as np
+import scipy.sparse
+
+from boundjax._numerics.pytrees import Array, PyTree, RawInput, is_traced
+
+
+def as_table(x: RawInput) -> nw.DataFrame[PyTree] | None:
+    """x as a data frame of any library, or `None` if it is not one or its names are of no use."""
+    try:
+        table = nw.from_native(x, eager_only=True, pass_through=True)
+    except nw.exceptions.DuplicateError:
+        return None
+    return table if isinstance(table, nw.DataFrame) else None
+
+
+def row_count(rows: RawInput, name: str = "x") -> int:
+    try:
+        return rows.shape[0] if hasattr(rows, "shape") else len(rows)
+    except (IndexError, TypeError):
+        raise TypeError(f"{name} must hold a row for each example, not {rows!r}.") from None
+
+
+def take_rows(rows: RawInput, index: Array | None) -> RawInput:
+    """The rows at these positions, in the same kind of container. `None` takes them all."""
+    if index is None:
+        return rows
+    if is_traced(rows, index):
+        return jnp.asarray(rows)[index]
+    index = np.asarray(index)
+    if scipy.sparse.issparse(rows):
+        return rows.tocsr()[index]
+    if isinstance(rows, list | tuple):
+        return [rows[i] for i in index]
+    try:
+        taken = nw.from_native(rows, eager_only=True, allow_series=True, pass_through=True)
+    except nw.exceptions.DuplicateError:
+        return rows.take(index)
+    taken = (np.asarray(taken) if isinstance(taken, jax.Array) else taken)[index]
+    return nw.to_native(taken, pass_through=True)
+
+
+def column_names(x: RawInput) -> tuple[Hashable, ...] | None:
+    return None if (table := as_table(x)) is None else tuple(table.columns)
+
+
+def in_column_order(x: RawInput, columns: tuple[Hashable, ...] | None) -> RawInput:
+    """A table's columns in the order that the model was fitted on."""
+    table = None if columns is None else as_table(x)
+    if table is None or columns is None or tuple(table.columns) == columns:
+        return x
+    positions: dict[Hashable, int] = {name: i for i, name in enumerate(table.columns)}
+    if missing := [name for name in columns if name not in positions]:
+        raise ValueError(f"x lacks the columns {missing}, which the model was fitted on. Add them.")
+    return table[:, [positions[name] for name in columns]].to_native()
+
+
+def as_array(x: RawInput) -> np.ndarray:
+    """x as one dense array, in which a gap is NaN or `None`. It holds objects only if it must."""
+    if np.ma.is_masked(x):
+        return x.astype(float).filled(np.nan)
+    if scipy.sparse.issparse(x):
+        return x.toarray()
+    if (table := as_table(x)) is None or not table.columns:
+        return np.asarray(x)
+    # Column by column, since as a whole a table of nullable or mixed types becomes objects.
+    return np.stack([_column_values(column) for column in table.iter_columns()], axis=1)
+
+
+def _column_values(column: RawInput) -> np.ndarray:
+    values = column.to_numpy()
+    return values if values.dtype.kind in "biuf" else np.fromiter(column.to_list(), object)
+
+
+def same_values(found: RawInput, expected: RawInput, tolerance: float | np.ndarray) -> np.ndarray:
+    """For each row, whether two batches agree: numbers to within `tolerance`, all else exactly."""
+    found, expected = (_comparable(rows) for rows in (found, expected))
+    if found.shape != expected.shape:
+        return np.zeros(len(expected), bool)
+    if found.dtype.kind == expected.dtype.kind == "f":
+        return np.all(np.isclose(found, expected, rtol=0, atol=tolerance, equal_nan=True), axis=1)
+    return np.array([all(map(_same_cell, *pair)) for pair in zip(found, expected, strict=True)])
+
+
+def rounding_tolerance(rows: RawInput, share: float) -> float | np.ndarray:
+    """For each column, a `share` of its spread, plus what float32 loses at its size."""
+    values = _comparable(rows)
+    if values.dtype.kind != "f":
+        return 0.0
+    values = np.where(np.isfinite(values), values, 0)
+    return share * np.ptp(values, axis=0) + 1e-5 * np.abs(values).max(axis=0)
+
+
+def _comparable(rows: RawInput) -> np.ndarray:
+    try:
+        values = as_array(rows)
+    except ValueError:  # Rows of different lengths, such as lists of tokens.
+        values = np.array([repr(row) for row in rows], object)
+    return (values.astype(float) if values.dtype.kind in "biuf" else values).reshape(
+        len(values), -1
+    )
+
+
+def _same_cell(found: object, expected: object) -> bool:
+    if isinstance(found, float) and isinstance(expected, float):
+        return bool(np.isclose(found, expected, rtol=1e-5, equal_nan=True))
+    return str(found) == str(expected)

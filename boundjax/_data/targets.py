@@ -1,0 +1,183 @@
+"""Settling the loss: which one, with what labels or range, and the targets in its terms."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from numbers import Integral
+from typing import TypeGuard
+
+import numpy as np
+
+from boundjax._contracts.capabilities import default_loss_of
+from boundjax._data.arrays import as_targets, as_values
+from boundjax._numerics.integers import USE_64_BITS, too_wide_for_floats, wraps
+from boundjax._numerics.labels import Labels
+from boundjax._numerics.pytrees import Array, RawInput, is_traced
+from boundjax._numerics.requirements import enforce, whole
+from boundjax._numerics.settings import float_dtype
+from boundjax.losses import Loss, RegressionLoss
+
+MAX_LABELS = 2**15
+
+
+def resolve_loss(loss: RawInput, members: Iterable[object]) -> Loss:
+    """The loss given, or else the one that the classes name."""
+    if loss is not None:
+        if not isinstance(loss, Loss):
+            raise TypeError(
+                f"loss must be an instance from bj.losses, such as ZeroOne(), not {loss!r}. "
+                "Wrap a function of your own in bj.losses.Bounded(fn, low, high)."
+            )
+        return loss
+    named = {type(loss).__name__: loss for loss in _named_losses(members)}
+    if len(named) != 1:
+        cause = f"different losses ({', '.join(named)})" if named else "no loss"
+        raise ValueError(
+            f"The classes name {cause}, and it is never guessed from y. Pass "
+            "loss=bj.losses.ZeroOne() for labels, or loss=bj.losses.Squared() for values."
+        )
+    return named.popitem()[1]
+
+
+def _named_losses(members: Iterable[object]) -> list[Loss]:
+    return [loss for loss in map(default_loss_of, members) if loss is not None]
+
+
+def classifies(loss: Loss, members: Iterable[object], labels: RawInput) -> bool:
+    if loss.predicts == "values":
+        if labels is not None:
+            raise ValueError(f"labels has no meaning for {type(loss).__name__}. Leave it out.")
+        return False
+    losses = [loss, *_named_losses(members)]
+    return labels is not None or any(each.predicts == "labels" for each in losses)
+
+
+def with_labels(
+    loss: Loss, labels: RawInput, candidates: Sequence[Array], counts: set[int]
+) -> Loss:
+    """The loss with its labels set.
+
+    Args:
+        loss: The loss to complete.
+        labels: What the user passed: the labels, their count, or `None`.
+        candidates: Targets to read the labels from, the preferred first.
+        counts: The numbers of labels that classes with fixed outputs are made for.
+    """
+    if is_traced(labels):
+        raise TypeError("labels sets shapes, so it cannot be traced. Make it a static argument.")
+    if labels is None and loss.labels is not None:
+        return loss
+    if labels is None or isinstance(labels, Integral):
+        found = _read_labels(candidates, labels, counts)
+    else:
+        found = _listed_labels(labels)
+    if not 2 <= len(found) <= MAX_LABELS:
+        raise ValueError(
+            f"There are {len(found):,} distinct labels; a classifier takes 2 to {MAX_LABELS:,}."
+            " List them all in labels=, or for values pass loss=bj.losses.Squared()."
+        )
+    if counts - {len(found)}:
+        raise ValueError(
+            f"There are {len(found)} labels, but a class in the family scores "
+            f"{min(counts - {len(found)})}. List the labels that it scores in labels= (any other "
+            "counts as an error), or use a class for any number of labels, such as bj.Logistic."
+        )
+    if is_traced(candidates) and not found.numeric:
+        raise TypeError("y is traced, so labels must be numbers. Pass their count.")
+    return dataclasses.replace(loss, labels=found)
+
+
+def _listed_labels(labels: RawInput) -> Labels:
+    as_targets(listed := list(labels), "labels")
+    return Labels.of(listed)
+
+
+def _read_labels(candidates: Sequence[Array], count: RawInput, counts: set[int]) -> Labels:
+    if count is not None:
+        enforce([whole("labels", count, 2, MAX_LABELS)])
+        counts = {int(count)}
+    if is_traced(candidates):
+        if candidates[0].dtype == bool:
+            return Labels.of([False, True])
+        if not counts:
+            raise ValueError(
+                "y is traced, so its labels cannot be read. Pass labels=, as their count (for "
+                "labels 0, 1, …) or as a list."
+            )
+        return Labels.of(np.arange(min(counts)))
+    sets = [Labels.of(y) for y in candidates]
+    everything = max(sets, key=len)
+    if count is not None and set(everything.values) <= set(range(count)):
+        return Labels.of(np.arange(count).astype(everything.dtype if count == 2 else int))
+    _refuse_measurements(everything, max(map(len, candidates)))
+    for found in sets:
+        if len(found) >= 2 and counts <= {len(found)}:
+            return found
+    if count is not None:
+        raise ValueError(
+            f"labels={count}, but y holds {len(everything)} labels that are not among 0 to "
+            f"{count - 1}. Pass the labels themselves as a list."
+        )
+    if everything.values in ((0,), (1,), (-1,)):
+        return Labels.of(np.array([min(everything.values[0], 0), 1], everything.dtype))
+    return everything
+
+
+def _refuse_measurements(labels: Labels, rows: int) -> None:
+    fractional = np.dtype(labels.dtype).kind == "f" and (labels.array % 1 != 0).any()
+    if fractional and len(labels) > max(20, rows / 4):
+        raise ValueError(
+            f"y holds {len(labels):,} distinct fractional values, and the loss treats each as a "
+            "label. For regression pass loss=bj.losses.Squared(); otherwise list them in labels=."
+        )
+
+
+def lacks_range(loss: Loss) -> TypeGuard[RegressionLoss]:
+    """Whether the loss must still take its range from the `fit` rows."""
+    return isinstance(loss, RegressionLoss) and not loss.has_ends
+
+
+def encoded(loss: Loss, y: Array) -> Array:
+    """Targets as the loss and the classes take them."""
+    if loss.labels is not None:
+        return loss.labels.encode(y)
+    if isinstance(loss, RegressionLoss):
+        ends = None if loss.low is None or loss.high is None else (loss.low, loss.high)
+        return as_values(y, ends)
+    if y.dtype.kind not in "biu":
+        return as_values(y)
+    if wraps(y):
+        raise ValueError(
+            f"y holds integers that do not fit JAX's 32 bits. Number them from 0, or {USE_64_BITS}."
+        )
+    return y
+
+
+def refuse_blurred_integers(loss: Loss, y: Array, has_integer_outputs: Callable[[], bool]) -> None:
+    """A loss of the user's may test whole numbers for equality, so floats must keep them apart."""
+    if loss.labels is not None or loss.error_power is not None or is_traced(y):
+        return
+    y = np.asarray(y)
+    is_whole = y.dtype.kind in "iu" or (y.dtype.kind == "f" and not (y % 1).any())
+    integers = y.astype(float).clip(-(2.0**62), 2.0**62).astype(int) if is_whole else None
+    if integers is None or not np.any(too_wide_for_floats(integers)):
+        return
+    # Floats that were given in JAX's own type lose nothing on their way in.
+    if y.dtype == float_dtype() or (y.dtype.kind in "iu" and has_integer_outputs()):
+        return
+    raise ValueError(
+        f"y holds whole numbers that {float_dtype()} cannot tell from their neighbours, and the "
+        "loss would compare them as such. If they are labels, list them in labels=. Otherwise "
+        f"subtract a fixed offset from them, or {USE_64_BITS}."
+    )
+
+
+def label_total(loss: Loss) -> int:
+    """How many labels there are; two if the loss has not been told."""
+    return 2 if loss.labels is None else len(loss.labels)
+
+
+def needs_labels(ability: str, loss: Loss) -> str | None:
+    """What a class that only classifies lacks for `ability` under `loss`, if anything."""
+    if ability == "fit" and loss.labels is None:
+        return f"a way to predict values for {type(loss).__name__}: it is a classifier"
+    return None

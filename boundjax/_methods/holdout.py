@@ -1,0 +1,110 @@
+"""Selection on validation rows (V1 and V3)."""
+
+from typing import ClassVar, cast
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from boundjax._contracts.outputs import losses_of, outputs_of, portable
+from boundjax._contracts.protocols import Data, ModelClass
+from boundjax._data.problem import Problem, Task
+from boundjax._methods.method import Method, Outcome
+from boundjax._methods.runs import Runs, run_classes
+from boundjax._numerics.compiling import compiled
+from boundjax._numerics.pytrees import Array, Flag, PyTree, Scalar, pytree, static
+from boundjax._numerics.requirements import Requirement, one_of, probability
+from boundjax.bounds import Certificate, Status, holdout_certificate, rank_by_bound
+from boundjax.losses import Loss
+
+INEQUALITIES = ("auto", "hoeffding", "kl", "binomial", "betting")
+
+
+@pytree
+class Holdout(Method):
+    """Train every class on some rows, and choose the one with the least bound on the others.
+
+    The chosen model is the one that was validated: it is never refitted.
+
+    Args:
+        fraction: The share of rows to validate on.
+        inequality: `"hoeffding"` (V1), or `"kl"`, `"binomial"` or `"betting"` (V3). `"auto"` is
+            binomial for `ZeroOne`, and betting for any other loss.
+    """
+
+    fraction: float = static(default=0.2)
+    inequality: str = static(default="auto")
+
+    trains_on_fit: ClassVar[bool] = True
+
+    def fit_share(self, wanted: float) -> float:
+        return 1 - self.fraction
+
+    def requirements(self, loss: Loss) -> list[Requirement]:
+        countable = self.inequality != "binomial" or loss.reads == "labels" or loss.predicts is None
+        return [
+            probability("fraction", self.fraction, 0.2),
+            one_of("inequality", self.inequality, INEQUALITIES),
+            (countable, "the binomial bound needs a loss of two values. Use 'betting' or 'kl'."),
+        ]
+
+    def run(self, problem: Problem) -> Outcome:
+        return judge(problem, run_classes(problem, _train_and_validate), self.inequality)
+
+
+def judge(problem: Problem, runs: Runs, inequality: str) -> Outcome:
+    """Certify models from runs whose results are `(params, (losses, diverged))`."""
+    loss = problem.task.loss
+    losses, diverged = runs.stacked(lambda result: result[1])
+    certificates, criterion = certify_candidates(
+        losses,
+        runs.status,
+        diverged,
+        problem.weights,
+        problem.task.delta,
+        *loss.range,
+        inequality=resolve_inequality(inequality, counts_errors=loss.is_zero_one),
+    )
+    fits = runs.each(lambda result: result[0])
+    return Outcome(runs.classes, fits, certificates, criterion, runs.errors)
+
+
+def resolve_inequality(inequality: str, *, counts_errors: bool) -> str:
+    """The inequality to use. The choice goes by the kind of loss, and never by its values."""
+    if inequality != "auto":
+        return inequality
+    return "binomial" if counts_errors else "betting"
+
+
+def _train_and_validate(
+    member: ModelClass, task: Task
+) -> tuple[PyTree, tuple[jax.Array, jax.Array]]:
+    params = portable(member, member.fit(cast(Data, task.fit), loss=task.loss, key=task.key))
+    x, y = task.certify
+    return params, losses_of(task.loss, outputs_of(member, params, x), y)
+
+
+@compiled("inequality")
+def certify_candidates(
+    losses: Array,
+    status: jax.Array,
+    diverged: Flag,
+    weights: Array,
+    delta: Scalar,
+    low: Scalar,
+    high: Scalar,
+    *,
+    inequality: str,
+) -> tuple[Certificate, jax.Array]:
+    """A certificate for each row of `losses`, and the criterion to choose among them by."""
+    chex.assert_shape([status, weights], (len(losses),))
+
+    def certify(losses: Array, status: jax.Array, q: Array) -> Certificate:
+        losses = jnp.where(status == Status.OK, losses, high)
+        return holdout_certificate(
+            losses, delta=delta, q=q, low=low, high=high, inequality=inequality
+        ).voided(status)
+
+    status = jnp.where((status == Status.OK) & diverged, Status.FIT_FAILED, status)
+    certificates = jax.vmap(certify)(losses, status, weights)
+    return certificates, rank_by_bound(certificates)

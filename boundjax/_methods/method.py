@@ -1,0 +1,67 @@
+"""What a selection method is, and what it returns."""
+
+import abc
+import dataclasses
+from typing import ClassVar
+
+import jax
+
+from boundjax._contracts.capabilities import can, missing_for
+from boundjax._contracts.protocols import ModelClass
+from boundjax._data.problem import Problem
+from boundjax._numerics.pytrees import PyTree
+from boundjax._numerics.requirements import Requirement, number
+from boundjax._results.posterior import Posterior
+from boundjax.bounds import Certificate
+from boundjax.losses import Loss
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """What a method found for each class of a family.
+
+    Attributes:
+        classes: The classes, as shaped by the `fit` rows.
+        fits: Each class's model, or `None` if it has none.
+        certificates: A batch with an entry a class. All must hold at once.
+        criterion: What the method minimises, to choose a class.
+        errors: What each class threw, as text, or `None`.
+        posterior: The method's `Posterior`, if it has one.
+    """
+
+    classes: tuple[ModelClass, ...]
+    fits: tuple[PyTree, ...]
+    certificates: Certificate
+    criterion: jax.Array
+    errors: tuple[str | None, ...]
+    posterior: Posterior | None = None
+
+
+class Method(abc.ABC):
+    """A way to fit, certify and rank the classes of a family."""
+
+    trains_on_fit: ClassVar[bool] = False
+    """Whether the `fit` rows are training rows, and not only reserved ones."""
+
+    @abc.abstractmethod
+    def fit_share(self, wanted: float) -> float:
+        """The share of rows to put in `fit`, when the classes ask for `wanted` to be reserved."""
+
+    @abc.abstractmethod
+    def run(self, problem: Problem) -> Outcome:
+        """Fit and certify every class."""
+
+    def requirements(self, loss: Loss) -> list[Requirement]:
+        """What the method's own arguments must satisfy."""
+        return []
+
+    def obstacle(self, member: ModelClass, loss: Loss) -> str | None:
+        """What a class lacks for this method, or `None` if it can be used."""
+        if not can(member, ModelClass):
+            return "the methods fit and apply"
+        return missing_for(member, "fit", loss)
+
+
+def reserve_requirement(reserve: float | None) -> Requirement:
+    holds = reserve is None or 0 <= number("reserve", reserve) < 1
+    return holds, f"reserve must be None, or at least 0 and below 1, but it is {reserve}."

@@ -1,0 +1,211 @@
+"""Structural risk minimisation: selection on the training rows (R4 and R5)."""
+
+from typing import NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+
+from boundjax._contracts.capabilities import can, missing_for
+from boundjax._contracts.complexity import Capacity, SupremaOptions
+from boundjax._contracts.outputs import losses_of, outputs_of, portable
+from boundjax._contracts.protocols import Climbable, Data, HasCapacity, HasSuprema, ModelClass
+from boundjax._data.problem import Problem, Task
+from boundjax._methods.method import Method, Outcome, reserve_requirement
+from boundjax._methods.runs import run_classes
+from boundjax._numerics.compiling import compiled
+from boundjax._numerics.keys import library_key
+from boundjax._numerics.pytrees import Array, PyTree, Scalar, pytree, static
+from boundjax._numerics.requirements import Requirement, enforce, one_of, positive, whole
+from boundjax._numerics.resources import DEFAULT_MEMORY, Resources
+from boundjax._numerics.status import first_fault
+from boundjax._suprema import check_request
+from boundjax.bounds import Certificate, Status, rademacher_certificate, round_up, upper_mean
+from boundjax.losses import Loss
+
+RAMP_NOTE = (
+    "For a norm ball, the empirical risk is that of a ramp loss, which lies above the 0-1 loss."
+)
+NO_UPPER_BOUND = "an exact supremum or an upper bound on its complexity"
+
+
+@pytree
+class SRM(Method):
+    """Fit every class on the certifying rows, and choose the least training loss plus penalty.
+
+    The certificates hold for every model of every class at once, and so whatever rule chooses.
+
+    Args:
+        draws: The number of sign vectors, for classes whose suprema are sampled.
+        inequality: `"sharp"` (R5) or `"textbook"` (R4).
+        reserve: The share of rows set aside to shape the classes; `None` takes what they ask for.
+        penalty_scale: The choice minimises the training loss plus this much of the penalty. At 1
+            it has the least bound; smaller values tend to give a better model and a looser bound.
+            `"slope"` calibrates the penalty by the slope heuristic, for which the family's larger
+            half must overfit.
+        memory: The cap on the scratch memory for suprema, in bytes.
+        mesh: Devices to spread the draws and rows over.
+    """
+
+    draws: int = static(default=256)
+    inequality: str = static(default="sharp")
+    reserve: float | None = static(default=None)
+    penalty_scale: float | str = static(default=1.0, kw_only=True)
+    memory: int = static(default=DEFAULT_MEMORY, kw_only=True)
+    mesh: jax.sharding.Mesh | None = static(default=None, kw_only=True)
+
+    def fit_share(self, wanted: float) -> float:
+        return wanted if self.reserve is None else self.reserve
+
+    def requirements(self, loss: Loss) -> list[Requirement]:
+        scale = self.penalty_scale
+        return [
+            whole("draws", self.draws),
+            one_of("inequality", self.inequality, ("sharp", "textbook")),
+            reserve_requirement(self.reserve),
+            one_of("penalty_scale", scale, ("slope",))
+            if isinstance(scale, str)
+            else positive("penalty_scale", scale, or_zero=True),
+        ]
+
+    def obstacle(self, member: ModelClass, loss: Loss) -> str | None:
+        if lack := super().obstacle(member, loss) or missing_for(member, "complexity", loss):
+            return lack
+        return None if can(member, HasSuprema) or can(member, HasCapacity) else NO_UPPER_BOUND
+
+    def run(self, problem: Problem) -> Outcome:
+        task, rows = problem.task, len(problem.task.certify[1])
+        if self.penalty_scale == "slope":
+            message = "The slope heuristic needs at least 4 classes. Add larger ones."
+            enforce([(len(problem.family) >= 4, message)])
+        if any(can(member, HasSuprema) for member in problem.family):
+            check_request(rows, self.draws, Resources(self.memory, self.mesh))
+        sampling = SignDraws(library_key(problem.key, "signs"), self.draws, self.memory, self.mesh)
+        runs = run_classes(problem, _train_and_measure, sampling)
+        certificates = certify_measurements(
+            runs.stacked(lambda result: result[1]),
+            runs.status,
+            problem.weights,
+            rows,
+            task.delta,
+            *task.loss.range,
+            inequality=self.inequality,
+        )
+        if task.loss.is_zero_one and any(can(member, Climbable) for member in problem.family):
+            certificates = certificates.assuming(RAMP_NOTE)
+        criterion = _criterion(certificates, self.penalty_scale)
+        fits = runs.each(lambda result: result[0])
+        return Outcome(runs.classes, fits, certificates, criterion, runs.errors)
+
+
+@pytree
+class SignDraws:
+    """How suprema are drawn."""
+
+    key: jax.Array
+    draws: int = static()
+    memory: int = static(default=DEFAULT_MEMORY)
+    mesh: jax.sharding.Mesh | None = static(default=None)
+
+    @property
+    def options(self) -> SupremaOptions:
+        return {
+            "draws": self.draws,
+            "key": self.key,
+            "resources": Resources(self.memory, self.mesh),
+        }
+
+
+class Measurement(NamedTuple):
+    """All that R5 needs to know of one model and its class."""
+
+    empirical: jax.Array
+    complexity: jax.Array
+    draws: jax.Array
+    weight: jax.Array
+    status: jax.Array
+
+
+def measure(
+    member: ModelClass, params: PyTree, data: Data, capacity: Capacity, draws: float = jnp.inf
+) -> Measurement:
+    losses, diverged = losses_of(capacity.loss, outputs_of(member, params, data[0]), data[1])
+    low, high = capacity.loss.range
+    status = first_fault(
+        (~diverged, Status.FIT_FAILED),
+        (((losses >= low) & (losses <= high)).all(), Status.BAD_LOSSES),
+        (capacity.holds_model, Status.OUTSIDE_CLASS),
+    )
+    numbers = (upper_mean(losses), capacity.complexity, draws, capacity.weight)
+    return Measurement(*(jnp.asarray(value, float) for value in numbers), status)  # type: ignore
+
+
+def _train_and_measure(
+    member: ModelClass, task: Task, sampling: SignDraws
+) -> tuple[PyTree, Measurement]:
+    data, loss = task.certify, task.loss
+    params = member.fit(data, loss=loss, key=task.key)
+    if can(member, Climbable):
+        params = member.project(params, loss=loss)
+    model = portable(member, params)
+    if not can(member, HasSuprema):
+        capacity = cast(HasCapacity, member).capacity(params, data, loss=loss)
+        return model, measure(member, model, data, capacity)
+    sampled = member.suprema(data, loss=loss, **sampling.options)
+    if sampled.kind == "lower":
+        raise ValueError(
+            f"Its suprema are lower estimates, and SRM needs {NO_UPPER_BOUND}. Use bj.Holdout()."
+        )
+    capacity = Capacity(round_up(upper_mean(sampled.suprema) + sampled.rounding), loss)
+    return model, measure(member, model, data, capacity, sampled.suprema.shape[-1])
+
+
+@compiled("inequality")
+def certify_measurements(
+    measurements: Measurement,
+    status: jax.Array,
+    weights: Array,
+    rows: int,
+    delta: Scalar,
+    low: Scalar,
+    high: Scalar,
+    *,
+    inequality: str,
+) -> Certificate:
+    def certify(measured: Measurement, status: jax.Array, q: Array) -> Certificate:
+        status = jnp.where(status == Status.OK, measured.status, status)
+        sound = status == Status.OK
+        return rademacher_certificate(
+            jnp.where(sound, measured.empirical, high),
+            jnp.where(sound, measured.complexity, 0),
+            n=rows,
+            draws=measured.draws,
+            delta=delta,
+            q=jnp.where(sound, q * measured.weight, 0),
+            low=low,
+            high=high,
+            inequality=inequality,
+        ).voided(status)
+
+    return jax.vmap(certify)(measurements, status, weights)
+
+
+@compiled("scale")
+def _criterion(certificates: Certificate, scale: float | str) -> jax.Array:
+    complexity, confidence = (certificates.terms[name] for name in ("complexity", "confidence"))
+    if isinstance(scale, str):
+        sound = (certificates.status == Status.OK) & jnp.isfinite(complexity)
+        slope = _overfitting_slope(certificates.empirical, complexity, sound)
+        return certificates.empirical + 2 * slope * complexity
+    return certificates.empirical + scale * (complexity + confidence)
+
+
+def _overfitting_slope(empirical: jax.Array, complexity: jax.Array, sound: jax.Array) -> jax.Array:
+    """How fast the training loss falls with complexity in the larger half of the classes.
+
+    There it falls by overfitting alone. Twice that penalty is the slope heuristic's.
+    """
+    larger = sound & (complexity >= jnp.nanmedian(jnp.where(sound, complexity, jnp.nan)))
+    offsets = jnp.where(larger, complexity - complexity.mean(where=larger), 0)
+    slope = -(offsets * empirical).sum() / jnp.square(offsets).sum()
+    # Classes of one complexity show no slope: they get the full penalty.
+    return jnp.where(jnp.isfinite(slope), jnp.clip(slope, 1e-3, 0.5), 0.5)

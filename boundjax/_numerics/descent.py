@@ -1,0 +1,128 @@
+"""The optax loops that fit models. Each is one compiled loop."""
+
+import inspect
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.flatten_util import ravel_pytree
+
+from boundjax._numerics.interrupts import repeat, should_stop
+from boundjax._numerics.pytrees import PyTree, Scalar
+from boundjax._numerics.settings import training_precision
+
+Objective = Callable[[PyTree], jax.Array]
+
+
+def minimise_convex(objective: Objective, start: PyTree, *, steps: int = 300) -> PyTree:
+    """The minimiser of a smooth, strictly convex function, by L-BFGS.
+
+    It stops when a step no longer lowers the value. Gradients come from the implicit function
+    theorem, not from the iterations.
+    """
+    vector, unravel = ravel_pytree(start)
+    solver = optax.lbfgs(
+        linesearch=optax.scale_by_backtracking_linesearch(
+            max_backtracking_steps=12, decrease_factor=0.4, increase_factor=2.5
+        )
+    )
+
+    def value_of(vector: jax.Array) -> jax.Array:
+        return objective(unravel(vector))
+
+    def continues(carry: tuple[PyTree, ...]) -> jax.Array:
+        *_, falling, count = carry
+        return falling & (count < steps) & ~should_stop(count)
+
+    def step(carry: tuple[PyTree, ...]) -> tuple[PyTree, ...]:
+        vector, state, last, _, count = carry
+        value, gradient = jax.value_and_grad(value_of)(vector)
+        update, state = solver.update(
+            gradient, state, vector, value=value, grad=gradient, value_fn=value_of
+        )
+        falling = (value < last) & jnp.isfinite(update).all()
+        return jnp.where(falling, vector + update, vector), state, value, falling, count + 1
+
+    def solve(_: object, vector: jax.Array) -> jax.Array:
+        start = (vector, solver.init(vector), jnp.array(jnp.inf, vector.dtype), True, 0)
+        return jax.lax.while_loop(continues, step, start)[0]
+
+    def solve_tangent(hessian: Callable[[jax.Array], jax.Array], right: jax.Array) -> jax.Array:
+        def by_cg(product: Objective, right: jax.Array) -> jax.Array:
+            return jax.scipy.sparse.linalg.cg(product, right)[0]
+
+        # `cg` alone cannot be transposed here: its start counts as a function of `right`.
+        return jax.lax.custom_linear_solve(hessian, right, by_cg, symmetric=True)
+
+    return unravel(jax.lax.custom_root(jax.grad(value_of), vector, solve, solve_tangent))
+
+
+def minimise_projected(
+    objective: Objective,
+    start: PyTree,
+    project: Callable[[PyTree], PyTree],
+    *,
+    smoothness: Scalar,
+    steps: int,
+) -> PyTree:
+    """The minimiser of a convex function over a convex set, by accelerated projected descent."""
+    descent = optax.sgd(1 / smoothness)
+
+    def step(carry: tuple[PyTree, PyTree], count: jax.Array) -> tuple[PyTree, PyTree]:
+        point, previous = carry
+        momentum = count / (count + 3)
+        ahead = jax.tree.map(lambda new, old: new + momentum * (new - old), point, previous)
+        update, _ = descent.update(jax.grad(objective)(ahead), descent.init(ahead))
+        return project(optax.apply_updates(ahead, update)), point
+
+    return repeat(step, (start, start), jnp.arange(steps))[0]
+
+
+def minimise_stochastic(
+    objective: Callable[[PyTree, PyTree, PyTree, jax.Array], tuple[jax.Array, PyTree]],
+    weights: PyTree,
+    state: PyTree,
+    data: PyTree,
+    optimizer: optax.GradientTransformation,
+    *,
+    steps: int,
+    batch_size: int | None,
+    key: jax.Array,
+    project: Callable[[PyTree], PyTree] = lambda weights: weights,
+) -> tuple[PyTree, PyTree]:
+    """Train on minibatches drawn with replacement, or on all the rows if they fit in one.
+
+    `objective(weights, state, batch, key)` returns its value and the next `state`: whatever changes
+    without a gradient, such as batch statistics.
+    """
+    rows = len(jax.tree.leaves(data)[0])
+    # Wrappers such as `MultiSteps` take extra arguments without being of the type that says so.
+    parameters = inspect.signature(optimizer.update).parameters.values()
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        optimizer = optax.with_extra_args_support(optimizer)
+
+    def step(carry: tuple[PyTree, ...], key: jax.Array) -> tuple[PyTree, ...]:
+        weights, state, optimizer_state = carry
+        batch_key, model_key = jax.random.split(key)
+        batch = data
+        if batch_size is not None and batch_size < rows:
+            index = jax.random.bits(batch_key, (batch_size,), jnp.uint32) % rows
+            batch = jax.tree.map(lambda leaf: leaf[index], data)
+        (value, next_state), gradient = jax.value_and_grad(objective, has_aux=True)(
+            weights, state, batch, model_key
+        )
+        update, optimizer_state = optimizer.update(
+            gradient,
+            optimizer_state,
+            weights,
+            value=value,
+            grad=gradient,
+            value_fn=lambda weights: objective(weights, state, batch, model_key)[0],
+        )
+        return project(optax.apply_updates(weights, update)), next_state, optimizer_state
+
+    start: tuple[PyTree, ...] = (project(weights), state, optimizer.init(weights))
+    with training_precision():
+        weights, state, _ = repeat(step, start, jax.random.split(key, steps))
+    return weights, state

@@ -1,0 +1,1 @@
+"""What a selection returns: its predictions, tables, plots and files."""

@@ -1,0 +1,37 @@
+"""What a certificate assumes of the loss and of the way that the model is run, in words."""
+
+from collections.abc import Iterable
+
+import jax
+
+from boundjax._contracts.capabilities import takes_raw_rows
+from boundjax._numerics.pytrees import is_traced
+from boundjax._numerics.settings import float_dtype
+from boundjax.losses import Loss
+
+
+def assumptions_for(loss: Loss | None, classes: Iterable[object] = ()) -> list[str]:
+    sentences = []
+    if loss is not None and loss.target_range is not None:
+        sentences.append(f"Predictions and targets are clipped to {range_text(loss)}.")
+    elif loss is not None and loss.labels is not None:
+        sentences.append(
+            "The set of labels is known in advance; any other label counts as an error."
+        )
+    if not all(map(takes_raw_rows, classes)):
+        sentences.append(precision_assumption())
+    return sentences
+
+
+def precision_assumption() -> str:
+    return (
+        f"A JAX model is run on each row by itself, in {float_dtype()} and at full precision. To "
+        'run its weights yourself, do so under jax.default_matmul_precision("highest").'
+    )
+
+
+def range_text(loss: Loss) -> str:
+    # Under `jit`, even known ends would come out traced.
+    with jax.ensure_compile_time_eval():
+        ends = None if is_traced(loss) else loss.target_range
+    return "the loss's range" if ends is None else "[{:g}, {:g}]".format(*map(float, ends))

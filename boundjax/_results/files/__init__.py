@@ -1,0 +1,1 @@
+"""The .bjx file format, which docs/results.md describes."""

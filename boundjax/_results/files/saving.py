@@ -1,0 +1,27 @@
+"""Writing a selection to a file."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from boundjax._results.files import supplied
+from boundjax._results.files.archive import write_archive
+from boundjax._results.files.tree import Encoder
+
+if TYPE_CHECKING:
+    from boundjax._results.selection import Selection
+
+
+def write_selection(result: "Selection", path: str | os.PathLike[str]) -> None:
+    encoder = Encoder(supplied.suppliable_parts(result))
+    selection = encoder.encode(result)
+    places = sorted(encoder.needed)
+    document = {
+        "selection": selection,
+        "class_types": [supplied.type_name(member) for member in result.classes],
+        "loss_type": None if result.loss is None else supplied.type_name(result.loss),
+        "labels": encoder.encode(None if result.loss is None else result.loss.labels),
+        "supplied": places,
+        "behaviour": encoder.encode(supplied.behaviour(result, places)),
+    }
+    write_archive(Path(path), document, encoder.arrays)

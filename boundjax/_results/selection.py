@@ -1,0 +1,292 @@
+"""The result of a selection."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from boundjax._contracts.outputs import as_spelled, decoded, outputs_of
+from boundjax._contracts.protocols import ModelClass
+from boundjax._data.features import Features
+from boundjax._numerics.compiling import compiled
+from boundjax._numerics.messages import printable
+from boundjax._numerics.packing import unpack
+from boundjax._numerics.pytrees import Array, PyTree, RawInput, is_traced, pytree, static
+from boundjax._numerics.requirements import enforce, one_of, positive
+from boundjax._results.assumptions import range_text
+from boundjax._results.charts import Axes, draw_selection
+from boundjax._results.files.saving import write_selection
+from boundjax._results.guards import Guard, as_certified
+from boundjax._results.table import Row, Summary, as_frame, as_html, as_text
+from boundjax.bounds import Certificate, Status, theorem_name
+from boundjax.losses import Loss
+
+if TYPE_CHECKING:
+    import pandas
+
+    from boundjax._results.posterior import Posterior
+
+
+@pytree
+class Selection:
+    """The chosen model, its certificate, and how every class did. Print it for a table.
+
+    Attributes:
+        index: The position of the chosen class.
+        certificate: The chosen model's certificate.
+        certificates: Every class's, as one batch. They all hold at once.
+        weights: The prior q(θ).
+        classes: Every class, as shaped by the `fit` rows.
+        fits: Every class's model, or `None` for a class that threw.
+        loss: The certified loss, with its labels or its range.
+        posterior: With `Gibbs`, the `Posterior`.
+        names: The classes' names.
+        method: The method's name.
+    """
+
+    index: jax.Array
+    certificate: Certificate
+    certificates: Certificate
+    weights: jax.Array
+    classes: tuple[ModelClass, ...]
+    fits: tuple[PyTree, ...]
+    loss: Loss | None
+    posterior: "Posterior | None"
+    names: tuple[str, ...] = static()
+    method: str = static()
+    _errors: tuple[str | None, ...] = static()
+    _features: Features = static()
+    _guards: tuple[Guard | None, ...] = static(default=())
+
+    @property
+    def bound(self) -> jax.Array:
+        """With probability at least 1 − δ, the chosen model's true risk is at most this."""
+        return self.certificate.bound
+
+    @property
+    def bounds(self) -> jax.Array:
+        """The bound of each class's model; the loss's maximum for a class that failed."""
+        return self.certificates.bound
+
+    @property
+    def empirical_risks(self) -> jax.Array:
+        """The mean loss of each class's model on the certifying rows."""
+        return self.certificates.empirical
+
+    @property
+    def name(self) -> str:
+        """The chosen class's name."""
+        return self.names[self._position("name")]
+
+    @property
+    def model_class(self) -> ModelClass:
+        """The chosen class, as shaped by the `fit` rows."""
+        return self._chosen(self.classes, "model_class")
+
+    @property
+    def params(self) -> PyTree:
+        """The chosen model's parameters, or its fitted estimator.
+
+        The certificate is for `predict`. To run these weights yourself, do so under
+        `jax.default_matmul_precision("highest")`. Under `jit`, the classes must all have params
+        of one shape.
+        """
+        # The containers are new, so that training on from here leaves the certified model alone.
+        return unpack(jax.tree.map(lambda leaf: leaf, self._chosen(self.fits, "params")))
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """Why each class that has no certificate has none, by its name."""
+        statuses = np.asarray(self.certificates.status).tolist()
+        return {
+            name: error or Status(status).explanation
+            for name, error, status in zip(self.names, self._errors, statuses, strict=True)
+            if status != Status.OK
+        }
+
+    def predict(self, x: RawInput) -> RawInput:
+        """The chosen model's labels, as y spelled them, or its values, clipped to the range.
+
+        Text cannot be traced, so under `jit` text labels come as their indices.
+        """
+        loss = cast(Loss, self.loss)
+        return as_spelled(loss, self._run(x, functools.partial(decoded, loss)))
+
+    def outputs(self, x: RawInput) -> jax.Array:
+        """The chosen model's scores or values, before the loss decodes them."""
+        return self._run(x, lambda outputs: outputs)
+
+    def simplest(self, tolerance: float, *, by: str = "empirical") -> "Selection":
+        """This result with another choice: the simplest class within `tolerance` of the best.
+
+        The simplest has the largest q, and then comes first. It keeps its own certificate.
+
+        Args:
+            tolerance: How much more risk is acceptable, in the loss's units.
+            by: The risk to compare: `"empirical"` or `"bound"`.
+        """
+        enforce(
+            [
+                positive("tolerance", tolerance, or_zero=True),
+                one_of("by", by, ("empirical", "bound")),
+            ]
+        )
+        status = self.certificates.status
+        risks = getattr(self.certificates, by)
+        best = risks[choose(risks, self.weights, status)]
+        index = choose(jnp.where(risks <= best + tolerance, 0.0, 1.0), self.weights, status)
+        return dataclasses.replace(self, index=index, certificate=entry(self.certificates, index))
+
+    def plot(self, ax: Axes = None) -> Axes:
+        """Draw each class's empirical risk, penalty and certificate, and return the axes.
+
+        Args:
+            ax: The matplotlib axes to draw on. By default, those of a new figure.
+        """
+        self._position("plot")
+        return draw_selection(self._summary(), ax)
+
+    def to_frame(self) -> "pandas.DataFrame":
+        """The table as a pandas `DataFrame`, with a row for each class, indexed by name.
+
+        Its columns are `q`, `empirical`, `penalty`, `bound`, `chosen` and `failure`; with `Gibbs`,
+        also `posterior`.
+        """
+        self._position("to_frame")
+        return as_frame(self._summary())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write this result to one file of arrays and JSON, for `bj.load`.
+
+        The file is replaced whole or not at all. Your own functions are not written: `load` takes
+        them again.
+
+        Raises:
+            TypeError: If a part can be kept only by `pickle`, as a scikit-learn estimator can.
+        """
+        self._position("save")
+        write_selection(self, path)
+
+    def _repr_html_(self) -> str | None:
+        return as_html(self._summary()) if self._is_readable() else None
+
+    def __str__(self) -> str:
+        if not self._is_readable():
+            return (
+                f"Selection(method={self.method!r}, classes={len(self.names)}, traced or batched)"
+            )
+        return as_text(self._summary())
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _is_readable(self) -> bool:
+        return isinstance(self.index, jax.Array | np.ndarray) and not (
+            is_traced(self.index, self.certificates) or self.index.ndim
+        )
+
+    def _summary(self) -> Summary:
+        failures = self.failures
+        columns = (
+            np.asarray(c).tolist() for c in (self.weights, self.empirical_risks, self.bounds)
+        )
+        shares = [None] * len(self.names)
+        if self.posterior is not None:
+            shares = np.asarray(self.posterior.class_weights).tolist()
+        rows = tuple(
+            Row(name, q, empirical, bound, failures.get(name), share)
+            for name, q, empirical, bound, share in zip(self.names, *columns, shares, strict=True)
+        )
+        certificate = self.certificate
+        heading = (
+            f"{printable(self.method)} on {int(certificate.n):,} certifying rows, "
+            f"by {theorem_name(certificate.theorem)}"
+        )
+        risk, clipping = _risk_name(self.loss), ""
+        if self.loss is not None and self.loss.target_range is not None:
+            clipping = f" (with values clipped to {range_text(self.loss)})"
+        return Summary(heading, rows, int(self.index), certificate.sentence(risk + clipping), risk)
+
+    def _position(self, wanted: str) -> int:
+        if is_traced(self.index) or np.ndim(self.index):
+            raise TypeError(
+                f"`{wanted}` needs one known choice, but this Selection is traced or batched. "
+                "Use `index`, or take one of a batch with jax.tree.map(lambda a: a[i], result)."
+            )
+        return int(self.index)
+
+    def _chosen(self, each: tuple[PyTree, ...], wanted: str) -> PyTree:
+        self._require_models()
+        layouts = (
+            {(jax.tree.structure(t), *map(np.shape, jax.tree.leaves(t))) for t in each}
+            if is_traced(self.index)
+            else ()
+        )
+        if len(layouts) == 1:
+            return jax.tree.map(lambda *leaves: jnp.asarray(leaves)[self.index], *each)
+        return each[self._position(wanted)]
+
+    def _require_models(self) -> None:
+        if not self.fits:
+            raise ValueError(
+                "This Selection was made from losses alone, so it holds no model. Use its `index` "
+                "to pick yours."
+            )
+
+    def _run(self, x: RawInput, finish: Callable[[jax.Array], jax.Array]) -> jax.Array:
+        self._require_models()
+
+        def run(position: int) -> jax.Array:
+            rows = self._features.for_class(self.classes[position], x)
+            return finish(outputs_of(self._certified_class(position), self.fits[position], rows))
+
+        if not is_traced(self.index):
+            return run(self._position("predict"))
+        fitted = [position for position, fit in enumerate(self.fits) if fit is not None]
+        branches = [functools.partial(run, position) for position in fitted]
+        return jax.lax.switch(jnp.searchsorted(jnp.array(fitted), self.index), branches)
+
+    def _certified_class(self, position: int) -> ModelClass:
+        return as_certified(self._guards, position, self.classes[position], self.names[position])
+
+
+def entry(certificates: Certificate, index: jax.Array) -> Certificate:
+    """One certificate of a batch."""
+    leaves, structure = jax.tree.flatten(certificates)
+    return jax.tree.unflatten(structure, _entries(leaves, index))
+
+
+@compiled()
+def _entries(leaves: list[jax.Array], index: jax.Array) -> list[jax.Array]:
+    return [leaf[index] for leaf in leaves]
+
+
+@compiled()
+def choose(criterion: jax.Array, weights: Array, status: jax.Array) -> jax.Array:
+    """The sound class of least criterion. A tie goes to the larger q, then to the earlier class."""
+    weighted = weights > 0
+    eligible = weighted & (status == Status.OK)
+    tied = jnp.where(eligible.any(), eligible, weighted)
+    for rank in (jnp.nan_to_num(criterion, nan=jnp.inf), -weights):
+        tied &= rank == jnp.where(tied, rank, jnp.inf).min()
+    return jnp.argmax(tied)
+
+
+def _risk_name(loss: Loss | None) -> str:
+    if loss is None:
+        return "risk"
+    names = {1: "mean absolute error", 2: "mean squared error"}
+    return "error rate" if loss.is_zero_one else names.get(loss.error_power or 0, "risk")
+
+
+def with_guards(result: Selection, guards: tuple[Guard | None, ...]) -> Selection:
+    """The result, and its posterior, predicting through these guards."""
+    if not any(guards):
+        return result
+    posterior = result.posterior and dataclasses.replace(result.posterior, _guards=guards)
+    return dataclasses.replace(result, posterior=posterior, _guards=guards)

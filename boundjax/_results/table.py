@@ -1,0 +1,154 @@
+"""A selection as a table: text, HTML or a data frame."""
+
+import dataclasses
+import html
+import math
+import textwrap
+from collections.abc import Iterable
+
+from boundjax._numerics.extras import import_extra
+from boundjax._numerics.messages import printable
+from boundjax._numerics.pytrees import PyTree
+from boundjax.bounds import format_up
+
+_LONGEST_NAME = 64
+_LONGEST_PROBLEM = 300
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """One class. `problem` says why it has no certificate, if it has none."""
+
+    name: str
+    q: float
+    empirical: float
+    bound: float
+    problem: str | None
+    posterior: float | None = None
+
+    @property
+    def penalty(self) -> float:
+        return self.bound - self.empirical
+
+
+@dataclasses.dataclass(frozen=True)
+class Summary:
+    """A selection in plain Python values. `risk` names what is bounded."""
+
+    heading: str
+    rows: tuple[Row, ...]
+    chosen: int
+    conclusion: str
+    risk: str
+
+    @property
+    def has_posterior(self) -> bool:
+        return self.rows[0].posterior is not None
+
+
+def as_text(summary: Summary) -> str:
+    names = short_names(row.name for row in summary.rows)
+    table = [
+        ("class", *_header(summary)),
+        *((name, *_figures(row)) for name, row in zip(names, summary.rows, strict=True)),
+    ]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = [summary.heading]
+    for position, (name, *figures) in enumerate(table, start=-1):
+        aligned = (figure.rjust(width) for figure, width in zip(figures, widths[1:], strict=True))
+        marker = "*" if position == summary.chosen else " "
+        lines.append(f"{marker} {name.ljust(widths[0])}  {'  '.join(aligned)}")
+    return "\n".join([*lines, *_failures(summary), summary.conclusion])
+
+
+def as_html(summary: Summary) -> str:
+    def line(tag: str, marker: str, name: str, figures: list[str], style: str = "") -> str:
+        cells = "".join(f'<{tag} style="text-align:right">{figure}</{tag}>' for figure in figures)
+        label = f'<{tag} style="text-align:left">{html.escape(name)}</{tag}>'
+        return f"<tr{style}><{tag}>{marker}</{tag}>{label}{cells}</tr>"
+
+    rows = [
+        line("td", "★", row.name, _figures(row), ' style="font-weight:bold"')
+        if position == summary.chosen
+        else line("td", "", row.name, _figures(row))
+        for position, row in enumerate(summary.rows)
+    ]
+    return "\n".join(
+        [
+            # These classes keep a notebook from reading a name between two $ as a formula.
+            '<div class="tex2jax_ignore mathjax_ignore">',
+            f"<p>{html.escape(summary.heading)}</p>",
+            f"<table><thead>{line('th', '', 'class', _header(summary))}</thead><tbody>",
+            *rows,
+            "</tbody></table>",
+            *(f"<p>{html.escape(failure)}</p>" for failure in _failures(summary)),
+            f"<p><strong>{html.escape(summary.conclusion)}</strong></p>",
+            "</div>",
+        ]
+    )
+
+
+def as_frame(summary: Summary) -> PyTree:
+    pandas = import_extra("pandas", "to_frame")
+    records = [
+        {
+            "q": row.q,
+            **({"posterior": row.posterior} if summary.has_posterior else {}),
+            "empirical": row.empirical if row.problem is None else math.nan,
+            "penalty": row.penalty if row.problem is None else math.nan,
+            "bound": row.bound,
+            "chosen": position == summary.chosen,
+            "failure": row.problem,
+        }
+        for position, row in enumerate(summary.rows)
+    ]
+    return pandas.DataFrame(records, pandas.Index([row.name for row in summary.rows], name="class"))
+
+
+def short_names(names: Iterable[str], longest: int = _LONGEST_NAME) -> list[str]:
+    """Names on one line each. Long ones lose their middle, unless only that tells them apart."""
+    whole = [printable(name) for name in names]
+    half = longest // 2
+    cut = [n if len(n) <= longest else f"{n[: half - 1]}…{n[-half:]}" for n in whole]
+    alike: dict[str, set[str]] = {}
+    for name, short in zip(whole, cut, strict=True):
+        alike.setdefault(short, set()).add(name)
+    starts = {
+        short: max(_shared_start(min(group), max(group)) - half // 2, 0)
+        for short, group in alike.items()
+        if len(group) > 1
+    }
+    return [
+        f"…{name[starts[short] :][: longest - 2]}…" if short in starts else short
+        for name, short in zip(whole, cut, strict=True)
+    ]
+
+
+def _shared_start(first: str, last: str) -> int:
+    """How many characters two names begin with in common."""
+    pairs = enumerate(zip(first, last, strict=False))
+    return next((position for position, (a, b) in pairs if a != b), len(first))
+
+
+def _header(summary: Summary) -> list[str]:
+    return ["q", *["posterior"] * summary.has_posterior, "empirical", "penalty", "bound"]
+
+
+def _figures(row: Row) -> list[str]:
+    weights = [f"{weight:.3g}" for weight in (row.q, row.posterior) if weight is not None]
+    if row.problem is not None:
+        return [*weights, "-", "-", "failed"]
+    return [*weights, _figure(row.empirical), _figure(row.penalty), format_up(row.bound)]
+
+
+def _figure(value: float) -> str:
+    return f"{value:#.4g}".rstrip(".").replace("e+0", "e+").replace("e-0", "e-")
+
+
+def _failures(summary: Summary) -> list[str]:
+    names = short_names(row.name for row in summary.rows)
+    return [
+        textwrap.shorten(printable(f"{name} failed: {row.problem}"), _LONGEST_PROBLEM)
+        for name, row in zip(names, summary.rows, strict=True)
+        if row.problem is not None
+    ]

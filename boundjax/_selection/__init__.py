@@ -1,1 +1,0 @@
-"""The methods, `select`, and its result."""

@@ -1,0 +1,61 @@
+"""scikit-learn's conventions for targets and seeds, and the fitted attributes that all share."""
+
+import jax
+import numpy as np
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, column_or_1d
+
+from boundjax._data.arrays import as_targets
+from boundjax._data.tables import as_array
+from boundjax._numerics.pytrees import RawInput
+from boundjax._results.selection import Selection
+from boundjax.losses import Loss
+
+
+def key_from(random_state: RawInput) -> jax.Array | None:
+    """`None` stays the fixed key: a new split at every call would invite keeping the luckiest."""
+    if random_state is None:
+        return None
+    if isinstance(random_state, int | np.integer) and 0 <= random_state < 2**32:
+        return jax.random.key(np.uint32(random_state))
+    return jax.random.key(check_random_state(random_state).randint(2**31 - 1))
+
+
+def checked_targets(estimator: RawInput, y: RawInput, *, classifies: bool) -> np.ndarray:
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    held = as_array(y)
+    if held.dtype.kind in "OSTU" and held.size == len(held):
+        # scikit-learn would read a NaN among text as the label "nan", and cannot take StringDType.
+        checked = np.asarray(as_targets(y))
+        held = checked if held.dtype.kind == "T" else held
+    y = check_array(
+        column_or_1d(held, warn=True),
+        ensure_2d=False,
+        dtype=None if classifies else "numeric",
+        ensure_min_samples=2,
+        input_name="y",
+        estimator=estimator,
+    )
+    if classifies:
+        check_classification_targets(y)
+        if (y == y[0]).all():
+            raise ValueError(f"y holds only one class, {y[0]}. A classifier needs at least two.")
+    return y
+
+
+def refuse_other_kind(loss: Loss | None, *, classifies: bool) -> None:
+    if isinstance(loss, Loss) and loss.predicts == ("values" if classifies else "labels"):
+        kind, example = ("classifier", "ZeroOne") if classifies else ("regressor", "Squared")
+        raise ValueError(
+            f"{type(loss).__name__} is no loss for a {kind}. Use one such as bj.losses.{example}()."
+        )
+
+
+def record(estimator: RawInput, result: Selection) -> None:
+    estimator.selection_ = result
+    estimator.certificate_ = result.certificate
+    estimator.bound_ = float(result.bound)
+    estimator.best_index_ = int(result.index)

@@ -1,0 +1,142 @@
+"""What the arguments of `GridSearchCV` mean to a search that certifies its choice."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+
+import jax
+import numpy as np
+from sklearn import model_selection
+
+from boundjax._contracts.family import checked_names
+from boundjax._data.split import random_split
+from boundjax._data.tables import take_rows
+from boundjax._methods.holdout import Holdout
+from boundjax._numerics.keys import library_key
+from boundjax._numerics.messages import warn
+from boundjax._numerics.pytrees import RawInput
+from boundjax.losses import Absolute, Brier, Loss, Squared, ZeroOne
+
+_LOSSES: dict[str, type[Loss]] = {
+    "accuracy": ZeroOne,
+    "neg_brier_score": Brier,
+    "neg_mean_squared_error": Squared,
+    "neg_mean_absolute_error": Absolute,
+}
+_NEAREST = {
+    "r2": "It ranks as scoring='neg_mean_squared_error' does. ",
+    "neg_root_mean_squared_error": "Take the root of the bound for 'neg_mean_squared_error'. ",
+    "neg_log_loss": "loss=bj.losses.ClippedCrossEntropy() is its bounded form. ",
+}
+_RANDOM = (model_selection.KFold, model_selection.RepeatedKFold, model_selection.ShuffleSplit)
+_STRATIFIED = (
+    model_selection.StratifiedKFold,
+    model_selection.RepeatedStratifiedKFold,
+    model_selection.StratifiedShuffleSplit,
+)
+
+
+def loss_for(scoring: RawInput, loss: Loss | None, *, classifies: bool) -> Loss:
+    """The loss to certify, which is what `scoring` measures."""
+    if scoring is None:
+        return loss or (ZeroOne() if classifies else Squared())
+    if not isinstance(scoring, str) or scoring not in _LOSSES:
+        raise ValueError(
+            f"scoring={scoring!r} cannot be certified, as it is not the mean of a bounded loss. "
+            f"{_NEAREST.get(str(scoring), '')}Use one of {', '.join(_LOSSES)}, or pass loss=."
+        )
+    if loss is not None and type(loss) is not _LOSSES[scoring]:
+        raise ValueError(
+            f"scoring={scoring!r} and loss={type(loss).__name__} differ. Pass only one of them."
+        )
+    return loss or _LOSSES[scoring]()
+
+
+def is_own_split(cv: RawInput) -> bool:
+    """Whether the user has said which rows are the validation rows."""
+    return isinstance(cv, model_selection.PredefinedSplit | list | tuple)
+
+
+def split_rows(cv: RawInput, y: np.ndarray, key: jax.Array | None) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the training rows and of the validation rows."""
+    if is_own_split(cv):
+        return _own_split(cv if isinstance(cv, Sequence) else list(cv.split()), len(y))
+    share = _validation_share(cv, len(y))
+    if not 0 < share < 1:
+        raise ValueError(
+            f"cv={cv!r} leaves no rows to train on or none to validate on. Pass a number of folds "
+            "of at least 2, or a share of the rows such as 0.2."
+        )
+    training, validation = random_split(len(y), 1 - share, library_key(key, "split"))
+    return np.asarray(training), np.asarray(validation)
+
+
+def _validation_share(cv: RawInput, rows: int) -> float:
+    if cv is None:
+        return Holdout().fraction
+    if isinstance(cv, Real):
+        return 1 / max(int(cv), 1) if isinstance(cv, Integral) else float(cv)
+    if type(cv) in _STRATIFIED:
+        message = f"A stratified split voids a certificate, so cv={type(cv).__name__} sets only the"
+        warn(f"{message} size of one random split.")
+    elif type(cv) not in _RANDOM:
+        raise ValueError(
+            f"cv={type(cv).__name__} cannot be used: a certificate needs independent rows (no "
+            "groups, no time order) and one split that ignores the labels. Pass a number of "
+            "folds, a share of the rows, or a list of one (train, validation) pair."
+        )
+    blank = np.zeros(rows, int)
+    return len(next(iter(cv.split(blank, blank)))[1]) / rows
+
+
+def _own_split(splits: Sequence[RawInput], rows: int) -> tuple[np.ndarray, np.ndarray]:
+    if len(splits) != 1:
+        raise ValueError(
+            f"cv holds {len(splits)} splits, but a certificate is for one model and so for one "
+            "split. Pass a list of one (train, validation) pair, or cv=None."
+        )
+    training, validation = (np.arange(rows)[np.asarray(part)] for part in splits[0])
+    if len(np.setdiff1d(validation, training)) < len(validation):
+        raise ValueError(
+            "cv has a validation row that is also a training row, or is listed twice, which voids "
+            "the certificate. Give each row to one side, once."
+        )
+    return training, validation
+
+
+def training_params(
+    params: Mapping[str, RawInput], index: np.ndarray, rows: int
+) -> dict[str, RawInput]:
+    """The arguments for `fit`, with those that have an entry a row cut down to these rows."""
+    if params.get("groups") is not None:
+        raise ValueError(
+            "groups says that the rows are not independent, which voids a certificate. Keep one "
+            "row of each group, or pass each group's mean loss to bj.select_losses."
+        )
+
+    def cut(value: RawInput) -> RawInput:
+        shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
+        return take_rows(value, index) if shape[:1] == (rows,) else value
+
+    return {name: cut(value) for name, value in params.items() if name != "groups"}
+
+
+def candidate_names(settings: Sequence[Mapping[str, RawInput]]) -> tuple[str, ...]:
+    def shown(value: object) -> str:
+        return f"{value:g}" if isinstance(value, float) else " ".join(str(value).split())
+
+    names = [", ".join(f"{k}={shown(v)}" for k, v in each.items()) for each in settings]
+    return checked_names(None, [name or "as given" for name in names])
+
+
+def parameter_columns(settings: Sequence[Mapping[str, RawInput]]) -> dict[str, np.ma.MaskedArray]:
+    """A `param_<name>` column for each parameter, masked where a grid does not set it."""
+    columns = {}
+    for name in dict.fromkeys(name for each in settings for name in each):
+        values = {row: each[name] for row, each in enumerate(settings) if name in each}
+        numeric = all(isinstance(value, Real) for value in values.values())
+        dtype = np.array(list(values.values())).dtype if numeric else object
+        column = np.ma.MaskedArray(np.zeros(len(settings), dtype), mask=True)
+        for row, value in values.items():
+            column[row] = value
+        columns[f"param_{name}"] = column
+    return columns

@@ -1,0 +1,100 @@
+"""Holdout for scikit-learn estimators, fitted side by side by joblib."""
+
+import dataclasses
+import time
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.utils.parallel import Parallel, delayed
+
+from boundjax._classes.learner import Learner, fitted_estimator
+from boundjax._contracts.outputs import losses_of
+from boundjax._data.estimators import own_copy
+from boundjax._data.problem import Problem
+from boundjax._methods.runs import Runs, progress_bar, stack
+from boundjax._numerics.messages import error_text, printable
+from boundjax._numerics.pytrees import PyTree, RawInput
+from boundjax.bounds import Status
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """One candidate, fitted and applied to the validation rows; or why it was not."""
+
+    estimator: RawInput = None
+    outputs: PyTree = None
+    training_outputs: PyTree = None
+    fit_time: float = np.nan
+    score_time: float = np.nan
+    error: Exception | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """What every candidate is given. It holds no JAX array, so that no worker opens a device."""
+
+    training: tuple[RawInput, np.ndarray]
+    validation: RawInput
+    fit_params: dict[str, RawInput]
+    seed: int
+    scores_training: bool
+    raises: bool
+
+
+def shaped_learners(problem: Problem) -> list[Learner]:
+    return [member.shape(None, loss=problem.task.loss) for member in problem.family]
+
+
+def run_trials(problem: Problem, job: Job, **parallel: RawInput) -> list[Trial]:
+    """Each candidate's trial, in order. After an interrupt, only those that were finished."""
+    learners = shaped_learners(problem)
+    trials: list[Trial] = []
+    with progress_bar(len(learners), "fit", silent=not problem.progress) as bar:
+        try:
+            tasks = (delayed(_trial)(learner, job) for learner in learners)
+            for trial in Parallel(return_as="generator", **parallel)(tasks):
+                trials.append(trial)
+                bar.update()
+        except KeyboardInterrupt:
+            if all(trial.error for trial in trials):
+                raise
+    if all(trial.error for trial in trials):
+        first = trials[0].error
+        assert first is not None
+        first.add_note(
+            printable(f"No candidate could be fitted. This is from {problem.family.names[0]}.")
+        )
+        raise first
+    return trials
+
+
+def _trial(learner: Learner, job: Job) -> Trial:
+    start = time.perf_counter()
+    try:
+        estimator = fitted_estimator(
+            learner, own_copy(job.training[0]), job.training[1], job.seed, **job.fit_params
+        )
+        fitted = time.perf_counter()
+        outputs = learner.apply(estimator, job.validation)
+        times = fitted - start, time.perf_counter() - fitted
+        training = learner.apply(estimator, job.training[0]) if job.scores_training else None
+    except Exception as error:
+        if job.raises:
+            raise
+        return Trial(fit_time=time.perf_counter() - start, error=error)
+    return Trial(estimator, outputs, training, *times)
+
+
+def as_runs(problem: Problem, trials: Sequence[Trial]) -> Runs:
+    """The trials, as `Holdout` would have them if it had fitted the candidates itself."""
+    loss, y = problem.task.loss, problem.task.certify[1]
+    missing = len(problem.family) - len(trials)
+    status = [Status.FIT_FAILED if trial.error else Status.OK for trial in trials]
+    results = [None if t.error else (t.estimator, losses_of(loss, t.outputs, y)) for t in trials]
+    errors = [None if t.error is None else error_text(t.error) for t in trials]
+    return Runs(
+        tuple(shaped_learners(problem)),
+        (*results, *[None] * missing),
+        stack(*map(np.int32, status + [Status.NOT_RUN] * missing)),
+        (*errors, *[None] * missing),
+    )

@@ -1,0 +1,141 @@
+"""Suprema of NumPy arrays, such as memory maps, that visit the device a tile at a time."""
+
+import math
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from boundjax._contracts.complexity import Complexity
+from boundjax._numerics.chunks import even_chunk
+from boundjax._numerics.compiling import compiled
+from boundjax._numerics.pytrees import Scalar
+from boundjax._numerics.resources import Resources
+from boundjax._suprema import products
+from boundjax._suprema.driver import Rows, map_groups, sharded_jit, spread, take
+from boundjax._suprema.finite import Table, block_sums, summable
+from boundjax._suprema.linear import dual_norm, scaled_norms
+from boundjax._suprema.result import accumulated, as_real, conclude
+from boundjax._suprema.words import WORD, seed_of, sign_words
+
+
+@sharded_jit("n", "row_dimension")
+def _tile_sums(
+    tile: jax.Array,
+    first_row: int,
+    first_group: int,
+    key: jax.Array,
+    *,
+    n: int,
+    row_dimension: int,
+    draws: int,
+    resources: Resources,
+) -> tuple[jax.Array, jax.Array]:
+    """A tile's signed sums [draws, width], and a bound on the error of each column."""
+
+    def work(groups: jax.Array, shared: tuple, tile: jax.Array, rows: Rows) -> tuple:
+        seed, first_row, first_group = shared
+
+        def block(_: object, start: jax.Array, size: int) -> jax.Array:
+            values = summable(take(tile, start, size, row_dimension), n)
+            return values if row_dimension == 1 else values.T
+
+        table = Table(block, tile.shape[1 - row_dimension], summable(tile[:1, :1], n).dtype)
+        _, size, most_draws = table.plan(rows.count, resources.memory)
+        # All the tiles are added up afterwards, and that rounds too.
+        additions = rows.additions(size) + math.ceil(n / rows.count)
+
+        def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
+            def term(start: jax.Array, numbers: jax.Array, counted: jax.Array) -> tuple:
+                words = sign_words(seed, first_row + numbers, first_group + groups)
+                return block_sums(block(None, start, size), words, counted)
+
+            sums, masses = rows.sum(term, size)
+            errors = masses * products.real_error(size, additions)
+            return sums.T, jnp.broadcast_to(errors, sums.T.shape)
+
+        return map_groups(of_groups, groups, most_draws)
+
+    shared = seed_of(key), first_row, first_group
+    sums, errors = spread(
+        work, shared, tile, row_dimension=row_dimension, draws=draws, resources=resources
+    )
+    return sums, errors[0]
+
+
+def safe_dtype(array: np.ndarray) -> np.dtype:
+    """The type to hand to JAX, which would silently wrap 64-bit integers into 32."""
+    return np.dtype(float) if array.itemsize == 8 else array.dtype
+
+
+def _column_sums(
+    array: np.ndarray, row_dimension: int, draws: int, key: jax.Array, resources: Resources
+) -> Iterator[Iterator[tuple[jax.Array, jax.Array]]]:
+    """For each chunk of draws, for each chunk of columns: `_tile_sums` over all the rows."""
+    n, columns = array.shape[row_dimension], array.shape[1 - row_dimension]
+    half = Resources(max(resources.memory // 2, 1), resources.mesh)
+    width = even_chunk(columns, math.isqrt(resources.memory // 256))
+    size = even_chunk(n, resources.memory // (8 * max(array.itemsize, 4) * width))
+    chunk = min(draws, WORD * max(1, resources.memory // (64 * WORD * width)))
+
+    def over_rows(first_column: int, first_draw: int) -> tuple[jax.Array, jax.Array]:
+        total = None
+        for first_row in range(0, n, size):
+            where = [slice(first_row, first_row + size), slice(first_column, first_column + width)]
+            part = array[tuple(where[:: 1 - 2 * row_dimension])]
+            # Zeros add nothing, and keep every tile in the one shape that was compiled.
+            tile = np.zeros((size, width)[:: 1 - 2 * row_dimension], safe_dtype(array))
+            tile[: part.shape[0], : part.shape[1]] = part
+            jax.block_until_ready(total)  # Reading runs one tile ahead of the device, no more.
+            sums = _tile_sums(
+                tile,  # type: ignore[arg-type]
+                first_row,
+                first_draw // WORD,
+                key,
+                n=n,
+                row_dimension=row_dimension,
+                draws=chunk,
+                resources=half,
+            )
+            total = sums if total is None else (total[0] + sums[0], total[1] + sums[1])
+        assert total is not None
+        kept = columns - first_column
+        return as_real(total[0][: draws - first_draw, :kept]), total[1][:kept]
+
+    for first_draw in range(0, draws, chunk):
+        yield (over_rows(first, first_draw) for first in range(0, columns, width))
+
+
+def streamed_matrix_suprema(
+    values: np.ndarray, *, draws: int, key: jax.Array, resources: Resources
+) -> Complexity:
+    """As `matrix_suprema`."""
+    best, error = [], jnp.float32(0)
+    for chunks in _column_sums(values, 1, draws, key, resources):
+        top = jnp.float32(-jnp.inf)
+        for sums, errors in chunks:
+            top, error = jnp.maximum(top, sums.max(axis=1)), jnp.maximum(error, errors.max())
+        best.append(top)
+    n = values.shape[1]
+    return _conclude(jnp.concatenate(best), error, n=n)
+
+
+@compiled("n")
+def _conclude(sums: jax.Array, error: jax.Array, *, n: int) -> Complexity:
+    # Compiled, so that it divides to the last bit as `matrix_suprema` does.
+    return conclude(sums / n, error / n)
+
+
+def streamed_linear_suprema(
+    x: np.ndarray, radius: Scalar, norm: float, *, draws: int, key: jax.Array, resources: Resources
+) -> Complexity:
+    """As `linear_suprema`. The norm of a vector is the norm of its parts' norms."""
+    norms = []
+    for chunks in _column_sums(x, 0, draws, key, resources):
+        parts = [(dual_norm(sums.T, norm), dual_norm(errors, norm)) for sums, errors in chunks]
+        of_sums, error = (dual_norm(jnp.stack(part), norm) for part in zip(*parts, strict=True))
+        norms.append(of_sums)
+    joined = jnp.concatenate(norms)
+    error += accumulated(len(parts) + 4) * joined
+    return scaled_norms(joined, error, radius, *x.shape)

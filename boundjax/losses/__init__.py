@@ -1,0 +1,34 @@
+"""Bounded losses, and the surrogates that models are trained on.
+
+A loss maps a batch of a model's outputs and targets to one value a row. A classifier's outputs are
+a score for each label in sorted order, or for two labels one score (positive means the second), and
+its targets are the labels' indices; `select` makes those from the labels as you spell them.
+"""
+
+from boundjax._numerics.exports import publish
+from boundjax.losses._base import Loss
+from boundjax.losses._base import label_scores as label_scores
+from boundjax.losses._bounded import Bounded
+from boundjax.losses._classification import (
+    Brier,
+    ClassificationLoss,
+    ClippedCrossEntropy,
+    Ramp,
+    ZeroOne,
+)
+from boundjax.losses._regression import Absolute, RegressionLoss, Squared
+
+__all__ = [
+    "Absolute",
+    "Bounded",
+    "Brier",
+    "ClassificationLoss",
+    "ClippedCrossEntropy",
+    "Loss",
+    "Ramp",
+    "RegressionLoss",
+    "Squared",
+    "ZeroOne",
+]
+
+publish(__name__)

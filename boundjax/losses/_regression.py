@@ -1,0 +1,109 @@
+"""Losses for real values, which are bounded by clipping predictions and targets to a range."""
+
+import dataclasses
+from typing import ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+
+from boundjax._numerics.pytrees import Array, PyTree, Scalar, pytree
+from boundjax._numerics.requirements import Requirement, ordered
+from boundjax.losses._base import Loss
+
+
+@pytree
+class RegressionLoss(Loss):
+    """|prediction − target| ** power, with both clipped to [low, high].
+
+    `select` takes an end that is not given from the `fit` rows.
+    """
+
+    low: Scalar | None = None
+    high: Scalar | None = None
+    power: ClassVar[int]
+    predicts = "values"
+
+    def __call__(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
+        error = jnp.abs(self.decode(outputs) - jnp.clip(y, *self.ends))
+        return jnp.minimum(error**self.power, self.range[1])
+
+    @property
+    def has_ends(self) -> bool:
+        """Whether both `low` and `high` are known."""
+        return self.low is not None and self.high is not None
+
+    @property
+    def ends(self) -> tuple[jax.Array, jax.Array]:
+        """`low` and `high` as arrays."""
+        if not self.has_ends:
+            name = type(self).__name__
+            raise ValueError(f"{name} needs the targets' range here: pass {name}(low, high).")
+        return jnp.asarray(self.low, float), jnp.asarray(self.high, float)
+
+    @property
+    def target_range(self) -> tuple[jax.Array, jax.Array]:
+        return self.ends
+
+    @property
+    def error_power(self) -> int | None:
+        return self.power
+
+    def with_ends_of(self, y: Array) -> Self:
+        """This loss, with each end that was not given taken from the targets `y`."""
+        low: PyTree = y.min() if self.low is None else self.low
+        high: PyTree = y.max() if self.high is None else self.high
+        # Equal targets would leave a range of no width, on which every model is perfect.
+        flat = high <= low
+        if self.high is None:
+            high = high + flat * (low - high + 1 + abs(low))
+        elif self.low is None:
+            low = low - flat * (low - high + 1 + abs(high))
+        return dataclasses.replace(self, low=low, high=high)
+
+    @property
+    def range(self) -> tuple[Scalar, Scalar]:
+        low, high = self.ends
+        return 0.0, (high - low) ** self.power
+
+    @property
+    def convex(self) -> bool:
+        return self.power >= 1
+
+    def decode(self, outputs: jax.Array) -> jax.Array:
+        return jnp.clip(_values(outputs), *self.ends)
+
+    def surrogate(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
+        """The same error with nothing clipped."""
+        return jnp.abs(_values(outputs) - y) ** self.power
+
+    def lipschitz(self, width: int) -> Scalar | None:
+        low, high = self.ends
+        return self.power * (high - low) ** (self.power - 1) if self.power >= 1 else None
+
+    def requirements(self) -> list[Requirement]:
+        return [ordered(self.low, self.high)] if self.has_ends else []
+
+
+@pytree
+class Squared(RegressionLoss):
+    """The squared error, with predictions and targets clipped to [low, high].
+
+    >>> Squared(0.0, 10.0)(jnp.array([3.0, 14.0]), jnp.array([1.0, 9.0])).tolist()
+    [4.0, 1.0]
+    """
+
+    power: ClassVar[int] = 2
+
+
+@pytree
+class Absolute(RegressionLoss):
+    """The absolute error, with predictions and targets clipped to [low, high]."""
+
+    power: ClassVar[int] = 1
+
+
+def _values(outputs: jax.Array) -> jax.Array:
+    outputs = jnp.asarray(outputs, float)
+    if outputs.shape[1:] not in ((), (1,)):
+        raise ValueError(f"A regression loss needs one output a row, not shape {outputs.shape}.")
+    return outputs.reshape(-1)
