@@ -6,6 +6,7 @@ from types import ModuleType
 from boundjax import bounds, extend, families, losses, plots, priors
 from boundjax._api.assembly import Interrupted
 from boundjax._api.certify import certify, select_losses
+from boundjax._api.compress import compress
 from boundjax._api.countable import select_countable
 from boundjax._api.loading import load
 from boundjax._api.matrices import rademacher_finite, rademacher_linear
@@ -22,17 +23,20 @@ from boundjax._classes.kernel_ridge import KernelRidge
 from boundjax._classes.learner import Learner
 from boundjax._classes.linear import Linear
 from boundjax._classes.logistic import Logistic
+from boundjax._classes.mapped import Mapped
 from boundjax._classes.mlp import MLP
 from boundjax._classes.parametric import Parametric
 from boundjax._classes.partition import Histogram, Partition
 from boundjax._classes.pruning import Pruning
 from boundjax._classes.ridge import Ridge
 from boundjax._classes.stumps import Stumps
+from boundjax._classes.tree import Tree
 from boundjax._contracts.complexity import Complexity
 from boundjax._contracts.family import Family
 from boundjax._data.split import Split
 from boundjax._methods.gibbs import Gibbs
 from boundjax._methods.holdout import Holdout
+from boundjax._methods.occam import Occam
 from boundjax._methods.srm import SRM
 from boundjax._numerics.exports import publish
 from boundjax._results.posterior import Posterior
@@ -60,6 +64,8 @@ __all__ = [
     "Learner",
     "Linear",
     "Logistic",
+    "Mapped",
+    "Occam",
     "Parametric",
     "Partition",
     "Posterior",
@@ -69,11 +75,13 @@ __all__ = [
     "Split",
     "Status",
     "Stumps",
+    "Tree",
     "bounds",
     "certify",
     "certify_draw",
     "certify_gaussian",
     "certify_params",
+    "compress",
     "extend",
     "families",
     "gibbs",

@@ -7,17 +7,20 @@ from boundjax._classes.kernel_ridge import KernelRidge
 from boundjax._classes.logistic import Logistic
 from boundjax._classes.mlp import MLP
 from boundjax._classes.partition import Histogram
+from boundjax._classes.polynomial import Polynomial
 from boundjax._classes.pruning import Pruning
 from boundjax._classes.ridge import Ridge
+from boundjax._classes.tree import Tree
 from boundjax._contracts.family import Family
 from boundjax._contracts.protocols import ModelClass
 from boundjax._methods.gibbs import Gibbs
 from boundjax._methods.holdout import Holdout
 from boundjax._methods.method import Method
+from boundjax._methods.occam import Occam
 from boundjax._methods.srm import SRM
 from boundjax._numerics.exports import publish
 
-__all__ = ["classifiers", "histograms", "prunings", "regressors"]
+__all__ = ["classifiers", "histograms", "polynomials", "prunings", "regressors"]
 
 # Enough for an exact kernel solve on tables of up to 8,000 rows.
 _CENTRES = 2200
@@ -33,7 +36,13 @@ def classifiers(method: Method = Holdout()) -> Family:  # noqa: B008
     ('logistic, strong penalty', 'logistic, weak penalty', 'kernel', 'network')
     """
     if isinstance(method, SRM):
+        if method.inequality == "counting":
+            return Family(Tree(leaves) for leaves in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32))
         return Family([Logistic(10.0, standardize=True), *prunings()])
+    if isinstance(method, Occam):
+        return Family(
+            {"logistic": Logistic(1.0, standardize=True), "network": MLP((16,), standardize=True)}
+        )
     curved: dict[str, ModelClass] = {
         "kernel": KernelRidge(1.0, 0.03, kernel="matern", centres=_CENTRES, standardize=True),
         "network": MLP((128,), weight_decay=0.03, standardize=True),
@@ -55,6 +64,10 @@ def regressors(method: Method = Holdout()) -> Family:  # noqa: B008
     """
     if isinstance(method, SRM):
         return Family([Ridge(10.0, standardize=True), *prunings()])
+    if isinstance(method, Occam):
+        return Family(
+            {"ridge": Ridge(1.0, standardize=True), "network": MLP((16,), standardize=True)}
+        )
     curved: dict[str, ModelClass] = {
         "kernel": KernelRidge(1.0, 0.1, kernel="laplace", centres=_CENTRES, standardize=True),
         "network": MLP((128, 128), weight_decay=0.1, standardize=True),
@@ -73,6 +86,25 @@ def histograms(
 ) -> Family:
     """Regular grids over `features`, one for each number of `bins` along a feature."""
     return Family(Histogram(count, features) for count in bins)
+
+
+def polynomials(degrees: Iterable[int], *, inner: ModelClass = Ridge(1e-3)) -> Family:  # noqa: B008
+    """Polynomials of rising degree, the textbook family for model selection.
+
+    The basis is orthogonal over the range of the training or reserved rows, so high degrees fit
+    well in float32. With several columns, a degree is the total degree of a term.
+
+    Args:
+        degrees: The greatest degree of each class.
+        inner: The class that is fitted on the terms, such as `Logistic(1.0)` for labels.
+
+    Returns:
+        A class for each degree.
+
+    >>> bj.families.polynomials(range(1, 4)).names
+    ('degree 1', 'degree 2', 'degree 3')
+    """
+    return Family(Polynomial(degree, inner) for degree in degrees)
 
 
 def prunings(leaves: Iterable[int] | None = None, depth: int = 6) -> Family:

@@ -2,16 +2,18 @@
 
 import dataclasses
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boundjax._contracts.capabilities import on_host, takes_raw_rows
-from boundjax._contracts.outputs import portable
+from boundjax._api.notes import training_notes
+from boundjax._classes.learner import Learner
+from boundjax._contracts.outputs import losses_of, outputs_of, portable
 from boundjax._contracts.protocols import ModelClass
-from boundjax._data.features import Features, first_rows
-from boundjax._data.problem import Problem
+from boundjax._data.features import Features
+from boundjax._data.problem import Problem, Task
 from boundjax._methods.method import Method, Outcome
 from boundjax._methods.runs import stack, statuses_before_fitting
 from boundjax._numerics.messages import error_text, printable, warn
@@ -20,6 +22,7 @@ from boundjax._numerics.status import Status, first_fault
 from boundjax._results.assumptions import assumptions_for
 from boundjax._results.guards import Guard, WitnessGuard, guard_for
 from boundjax._results.selection import Selection, choose, entry, with_guards
+from boundjax.bounds import Certificate
 from boundjax.losses import Loss
 
 
@@ -38,10 +41,9 @@ def assemble(problem: Problem, method: Method, outcome: Outcome) -> Selection:
     """Void every class that must not be certified, whatever the method says, and then choose."""
     classes, loss = outcome.classes, problem.task.loss
     fits = tuple(map(portable, classes, outcome.fits))
-    guards, errors = zip(
-        *map(functools.partial(_guard, problem, outcome), classes, fits, outcome.errors),
-        strict=True,
-    )
+    # What a method of the user's means by the empirical risk is not known.
+    guard = functools.partial(_guard, problem, outcome, rescores=is_ours(type(method)))
+    guards, errors = zip(*itertools.starmap(guard, enumerate(fits)), strict=True)
     statuses = [
         first_fault((given == Status.OK, given), (error is None, Status.FIT_FAILED))
         for given, error in zip(statuses_before_fitting(problem), errors, strict=True)
@@ -56,6 +58,15 @@ def assemble(problem: Problem, method: Method, outcome: Outcome) -> Selection:
     name = type(method).__name__
     result = choose_from(
         outcome, problem.family.names, problem.weights, name, loss, problem.features
+    )
+    rows = len(problem.task.certify[1])
+    result = dataclasses.replace(
+        result,
+        certifying_rows=np.arange(rows)
+        if problem.certifying_rows is None
+        else problem.certifying_rows,
+        total_rows=rows + (0 if problem.task.fit is None else len(problem.task.fit[1])),
+        notes=() if method._retrains else training_notes(problem, outcome),
     )
     return reported(with_guards(result, guards))
 
@@ -103,24 +114,44 @@ def reported(result: Selection) -> Selection:
 
 
 def _guard(
-    problem: Problem, outcome: Outcome, member: ModelClass, params: PyTree, error: str | None
+    problem: Problem, outcome: Outcome, position: int, params: PyTree, *, rescores: bool
 ) -> tuple[Guard | None, str | None]:
     """What keeps a class's model as it was certified; or else why it cannot be certified."""
+    member, error = outcome.classes[position], outcome.errors[position]
     if error is not None:
         return None, printable(error)
-    task = problem.raw if takes_raw_rows(member) else problem.task
-    is_sampled = outcome.posterior is not None
+    task, is_sampled = problem.task_for(member), outcome.posterior is not None
     if params is None and (is_sampled or is_ours(type(member))):
         return None, "It has no fitted model."
     try:
-        rows = first_rows(task.certify[0]) if on_host(member) else None
-        if rows is not None and not takes_raw_rows(member):
-            rows = jnp.asarray(rows)
-        guard = guard_for(member, params, problem.features, rows, row_by_row=is_sampled)
+        guard = guard_for(member, params, task.certify, task.loss, row_by_row=is_sampled)
         if isinstance(guard, WitnessGuard):
             guard.refuse_batch_dependence()
+            # scikit-learn's own copies share nothing, which saves scoring them twice.
+            if rescores and not (
+                isinstance(member, Learner) and hasattr(params, "__sklearn_clone__")
+            ):
+                _refuse_overwritten(
+                    member, params, task, entry(outcome.certificates, jnp.array(position))
+                )
     except Exception as fault:
         if is_sampled:  # The posterior has already given weight to this class.
             raise
         return None, error_text(fault)
     return guard, None
+
+
+def _refuse_overwritten(
+    member: ModelClass, params: PyTree, task: Task, certificate: Certificate
+) -> None:
+    """Raise if a plain Python model does worse on the certifying rows than it did when scored."""
+    losses, _ = losses_of(task.loss, outputs_of(member, params, task.certify[0]), task.certify[1])
+    slack = 1e-4 * (certificate.high - certificate.low)
+    if (
+        certificate.status == Status.OK
+        and np.asarray(losses, float).mean() > certificate.empirical + slack
+    ):
+        raise ValueError(
+            "Its model changed after it was scored, as it does if classes share an object that "
+            "`fit` writes to. Let each `fit` make a model of its own."
+        )

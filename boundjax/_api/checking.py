@@ -33,12 +33,15 @@ from boundjax._contracts.protocols import (
     Member,
     ModelClass,
     Shapeable,
+    TakesPrior,
 )
 from boundjax._data.features import batch_fault, first_rows, share_changed_by_batch
 from boundjax._data.problem import Task
 from boundjax._data.tables import row_count
 from boundjax._methods.gibbs import Gibbs
 from boundjax._methods.holdout import Holdout
+from boundjax._methods.method import Method
+from boundjax._methods.occam import Occam
 from boundjax._methods.runs import run_one
 from boundjax._methods.srm import SRM
 from boundjax._numerics.compiling import compiled
@@ -51,6 +54,7 @@ from boundjax._results.posterior import Posterior
 from boundjax.losses import Loss
 
 _DRAWS = 64
+_COUNTING = SRM(inequality="counting")
 
 
 def check_class(
@@ -74,8 +78,8 @@ def check_class(
         ValueError: If a check fails. The message names the check and the cause.
 
     >>> x = np.linspace(0, 1, 200)
-    >>> bj.extend.check_class(bj.Stumps(), (x, x > 0.5))
-    ('declarations', 'fit and apply', 'jit', 'suprema', 'Holdout', 'SRM')
+    >>> bj.extend.check_class(bj.Intervals(1), (x, x > 0.5))
+    ('declarations', 'fit and apply', 'jit', 'suprema', 'Holdout', 'SRM', 'counting')
     """
     passed = []
 
@@ -91,7 +95,7 @@ def check_class(
     with checking("declarations"):
         member = as_model_class(model_class)
         problem = build_problem([member], data, None, Holdout(0.5), loss=loss, key=key)
-        task = problem.raw if takes_raw_rows(member) else problem.task
+        task = problem.task_for(member)
         _check_declarations(member, task.loss)
     shaped = member
     if can(member, Shapeable):
@@ -107,9 +111,9 @@ def check_class(
         if applies:
             with checking(name), full_precision():
                 check(shaped, params, task)
-    for method in (Holdout(), SRM(_DRAWS), Gibbs(particles=16)):
-        if method.obstacle(member, task.loss) is None:
-            with checking(type(method).__name__):
+    for method in (Holdout(), SRM(_DRAWS), _COUNTING, Occam(steps=2), Gibbs(particles=16)):
+        if _applies(method, member, task.loss):
+            with checking("counting" if method is _COUNTING else type(method).__name__):
                 result = select([member], data, method=method, loss=loss, key=key, progress=False)
                 if result.posterior is not None:
                     _check_weights(result.posterior)
@@ -119,13 +123,18 @@ def check_class(
 def _optional_checks(
     member: ModelClass, loss: Loss
 ) -> list[tuple[str, bool, Callable[[PyTree, PyTree, Task], None]]]:
-    has_bound, has_prior = (method.obstacle(member, loss) is None for method in (SRM(), Gibbs()))
+    has_bound, has_prior = (_applies(method, member, loss) for method in (SRM(), Gibbs()))
     return [
         ("suprema", has_bound and can(member, HasSuprema), _check_suprema),
         ("capacity", has_bound and can(member, HasCapacity), _check_capacity),
         ("initial_params and project", can(member, Climbable), _check_projection),
-        ("particles", has_prior, _check_particles),
+        ("particles", has_prior and not can(member, TakesPrior), _check_particles),
     ]
+
+
+def _applies(method: Method, member: ModelClass, loss: Loss) -> bool:
+    is_valid = all(holds for holds, _ in method.requirements(loss))
+    return is_valid and method.obstacle(method._adapted(member), loss) is None
 
 
 def _require(holds: Flag, message: str) -> None:

@@ -10,7 +10,8 @@ from boundjax._numerics.pytrees import PyTree, RawInput
 from boundjax._results.files import supplied
 from boundjax._results.files.archive import Unreadable, damaged, read_archive
 from boundjax._results.files.tree import Decoder, Mismatch, Node, foreign_parts
-from boundjax._results.guards import Guard, guard_for, probe_rows
+from boundjax._results.guards import Guard, guard_for
+from boundjax._results.probes import probe_rows
 from boundjax._results.selection import Selection, with_guards
 from boundjax.losses import Loss
 

@@ -4,9 +4,12 @@ from typing import cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from boundjax._api.select import refuse_unusable
 from boundjax._classes.normed import lipschitz_envelope
+from boundjax._compression.layout import Layout
+from boundjax._compression.training import smooth_nats
 from boundjax._contracts.capabilities import (
     can,
     on_host,
@@ -15,20 +18,22 @@ from boundjax._contracts.capabilities import (
 )
 from boundjax._contracts.family import Family, describe
 from boundjax._contracts.protocols import CoversAnyNorm, Data, HasCapacity, HasSuprema, ModelClass
-from boundjax._data.arrays import unpack_pair
 from boundjax._data.estimators import earlier_fits
 from boundjax._data.problem import Sample, read_sample
 from boundjax._data.suspicions import warn_if_copied
+from boundjax._methods.method import Method
+from boundjax._methods.occam import Occam, coded_part
 from boundjax._methods.srm import RAMP_NOTE, SRM, SignDraws, certify_measurements, measure
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.keys import library_key
-from boundjax._numerics.packing import pack, unpack
+from boundjax._numerics.packing import is_float, pack, unpack
 from boundjax._numerics.pytrees import PyTree, RawInput, Scalar, is_traced
-from boundjax._numerics.requirements import enforce, number, probability
+from boundjax._numerics.requirements import enforce, one_of, positive, probability
 from boundjax._numerics.settings import full_precision
 from boundjax._numerics.status import first_fault
 from boundjax._results.assumptions import assumptions_for
 from boundjax._results.selection import entry
+from boundjax._sampling.gaussian import hide_settings
 from boundjax.bounds import Certificate, Status, rademacher_certificate
 from boundjax.losses import Loss
 
@@ -38,6 +43,7 @@ def penalty(
     params: PyTree,
     data: RawInput,
     *,
+    complexity: str = "rademacher",
     n: Scalar | None = None,
     loss: Loss | None = None,
     q: Scalar = 1.0,
@@ -45,27 +51,43 @@ def penalty(
     key: jax.Array | None = None,
     labels: RawInput = None,
     draws: int = 64,
+    scale: Scalar = 0.05,
 ) -> jax.Array:
-    """R̃(θ, f, S) = 2 R̂ + M √(2 (1 + 1/B) ln(1/(qδ)) / n), as a term to train with (R5, R7).
+    """The penalty for a model's complexity, as a term to add to your own training loss.
 
-    It is an estimate and no certificate: see `certify_params`. It is never capped.
+    It is differentiable in `params`, and works on minibatches and under `jit` and `vmap`. It is an
+    estimate and no certificate: after training, call `compress` or `certify_params`.
 
     Args:
-        model_class: A class that `SRM` can use. If it has no radius, R̂ grows with the norm of
-            `params`, and q falls (R7).
+        model_class: The model's class; for a network of your own, `Parametric(init, apply)`.
         params: The model.
         data: `(x, y)`: all the rows, or a minibatch. A traced y holds label indices, unless
             `labels` is given.
+        complexity: `"description"` stands in for the length of the weights' code, and serves any
+            model and loss; certify with `compress`. `"rademacher"` is the penalty of `SRM`, which
+            grows with the norm of `params`; certify with `certify_params`.
         n: The number of rows in all; by default, those in `data`.
         loss: By default, the one that the class names.
         q: The class's weight.
         delta: The probability with which the later certificate may fail.
-        key: The source of the signs, for a class whose suprema are sampled.
+        key: The source of the signs, for a class whose Rademacher complexity is sampled.
         labels: As for `select`.
         draws: The number of sign vectors, for such a class.
+        scale: For `"description"`: weights much smaller than this count as nearly free.
+
+    Returns:
+        One number in the loss's units, which is never capped. For a loss whose range is M wide,
+        `"description"` gives M √((Σ ln(1 + |w| / scale) + ln(1/(qδ))) / 2n).
+
+    >>> x = jnp.linspace(-1, 1, 1000)[:, None]
+    >>> params = {"weights": jnp.ones(1), "intercept": jnp.zeros(())}
+    >>> cost = bj.penalty(bj.Logistic(1.0), params, (x, x[:, 0] > 0), complexity="description")
+    >>> round(float(cost), 3)
+    0.055
     """
-    sample = _read(model_class, params, data, loss, labels, q, delta)
-    return _terms(model_class, pack(params), *sample, n, q, delta, _sampling(key, draws))[1]
+    return _risk_and_penalty(
+        model_class, params, data, complexity, n, loss, q, delta, key, labels, draws, scale
+    )[1]
 
 
 def objective(
@@ -73,6 +95,7 @@ def objective(
     params: PyTree,
     data: RawInput,
     *,
+    complexity: str = "rademacher",
     n: Scalar | None = None,
     loss: Loss | None = None,
     q: Scalar = 1.0,
@@ -80,18 +103,26 @@ def objective(
     key: jax.Array | None = None,
     labels: RawInput = None,
     draws: int = 64,
+    scale: Scalar = 0.05,
 ) -> jax.Array:
-    """Q(θ, f, S): the mean surrogate loss on `data`, plus `penalty`, whose arguments it takes.
+    """The penalised training error Q(θ, f, S), to minimise in a training loop of your own.
 
-    >>> import boundjax as bj
+    It takes the arguments of `penalty`.
+
+    Returns:
+        The mean of the loss's surrogate on `data`, plus `penalty`.
+
     >>> x = jnp.linspace(-1, 1, 1000)[:, None]
     >>> params = {"weights": jnp.zeros(1), "intercept": jnp.zeros(())}
-    >>> gradient = jax.grad(objective, argnums=1)(bj.Logistic(1.0), params, (x, x[:, 0] > 0))
+    >>> gradient = jax.grad(bj.objective, argnums=1)(bj.Logistic(1.0), params, (x, x[:, 0] > 0))
     >>> round(float(gradient["weights"][0]), 2)
     -0.5
     """
-    sample = _read(model_class, params, data, loss, labels, q, delta)
-    return sum(_terms(model_class, pack(params), *sample, n, q, delta, _sampling(key, draws)))  # type: ignore
+    return jnp.add(
+        *_risk_and_penalty(
+            model_class, params, data, complexity, n, loss, q, delta, key, labels, draws, scale
+        )
+    )
 
 
 def certify_params(
@@ -104,7 +135,7 @@ def certify_params(
     delta: Scalar = 0.05,
     labels: RawInput = None,
 ) -> Certificate:
-    """Certify your own `params` on the very rows that they were trained on (R7).
+    """Certify your own `params` on the rows that trained them, by the size of their norm (R7).
 
     The certificate holds for all weights at once, so they may come from any loop, and a class's
     radius or penalty may have been tuned: the bound goes by the norm of `params`. Nothing else
@@ -119,13 +150,23 @@ def certify_params(
         q: The class's weight.
         delta: The probability with which the certificate may fail.
         labels: As for `select`.
+
+    Returns:
+        The certificate of `params` as they are. `compress` usually gives a much smaller bound.
+
+    >>> x = np.linspace(-1, 1, 10_000)[:, None]
+    >>> params = {"weights": jnp.ones(1), "intercept": jnp.zeros(())}
+    >>> bool(bj.certify_params(bj.Logistic(1.0), params, (x, x[:, 0] > 0)).bound < 0.35)
+    True
     """
     if can(model_class, HasSuprema):
         raise ValueError(
             f"certify_params cannot check that params lie in {describe(model_class)}. "
             "Use bj.select with method=bj.SRM(), which finds that class's exact minimiser."
         )
-    data, loss, status = _read(model_class, params, data, loss, labels, q, delta)
+    data, loss, status = read_for_model(
+        model_class, params, data, SRM(), loss=loss, labels=labels, q=q, delta=delta
+    )
     warn_if_copied([data])
     certificate = _certify(model_class, pack(params), data, loss, status, q, delta)
     if not is_traced(certificate.status) and certificate.status != Status.OK:
@@ -137,22 +178,82 @@ def certify_params(
     return certificate.assuming(*notes, *assumptions_for(loss, [model_class]))
 
 
-def _sampling(key: jax.Array | None, draws: int) -> SignDraws:
-    return SignDraws(library_key(key, "signs"), draws)
-
-
-def _read(
+def _risk_and_penalty(
     member: ModelClass,
     params: PyTree,
     data: RawInput,
+    complexity: str,
+    n: Scalar | None,
+    loss: Loss | None,
+    q: Scalar,
+    delta: Scalar,
+    key: jax.Array | None,
+    labels: RawInput,
+    draws: int,
+    scale: Scalar,
+) -> tuple[jax.Array, jax.Array]:
+    enforce(
+        [
+            one_of("complexity", complexity, ("rademacher", "description")),
+            positive("scale", scale),
+            *([] if n is None else [positive("n", n)]),
+        ]
+    )
+    method = SRM() if complexity == "rademacher" else Occam()
+    sample = read_for_model(
+        member, params, data, method, loss=loss, labels=labels, q=q, delta=delta
+    )
+    rows = len(sample.data[1]) if n is None else n
+    if complexity == "description":
+        model = params if hide_settings(params) is params else pack(params)
+        return _description_terms(member, model, sample, rows, q, delta, scale)
+    return _rademacher_terms(
+        member, pack(params), sample, rows, q, delta, SignDraws(library_key(key, "signs"), draws)
+    )
+
+
+@compiled()
+def _description_terms(
+    member: ModelClass,
+    packed: PyTree,
+    sample: Sample,
+    rows: Scalar,
+    q: Scalar,
+    delta: Scalar,
+    scale: Scalar,
+) -> tuple[jax.Array, jax.Array]:
+    params, centre = coded_part(member, unpack(packed))
+    nats = smooth_nats(Layout(params, centre).offsets(params), scale) - jnp.log(q) - jnp.log(delta)
+    low, high = sample.loss.range
+    return _with_risk((high - low) * jnp.sqrt(nats / (2 * rows)), member, params, sample)
+
+
+def _with_risk(
+    cost: jax.Array, member: ModelClass, params: PyTree, sample: Sample
+) -> tuple[jax.Array, jax.Array]:
+    """The mean surrogate loss, and the penalty, which is infinite if a traced argument is bad."""
+    (x, y), loss, status = sample
+    return loss.surrogate(member.apply(params, x), y).mean(), jnp.where(
+        status == Status.OK, cost, jnp.inf
+    )
+
+
+def read_for_model(
+    member: ModelClass,
+    params: PyTree,
+    data: RawInput,
+    method: Method,
+    *,
     loss: Loss | None,
     labels: RawInput,
     q: Scalar,
     delta: Scalar,
 ) -> Sample:
+    """The checked rows for one model of the user's, which is to be bounded as `method` would."""
     if on_host(member) or not can(member, ModelClass):
         raise TypeError(
-            f"model_class must be a JAX class, such as bj.Logistic(1.0), not {member!r}."
+            "model_class must be a JAX class, such as bj.Logistic(1.0) or "
+            f"bj.Parametric(init, apply), not {member!r}."
         )
     enforce([probability("q", q, 0.5, closed=True)])
     family = Family([member])
@@ -161,10 +262,19 @@ def _read(
             f"{family.names[0]} must first be shaped on rows that are not certified on. Pass "
             "`model_class.shape(reserved_rows, loss=loss)` in its place."
         )
-    sample = read_sample(
-        unpack_pair(data), member.apply, params, family, loss=loss, labels=labels, delta=delta
-    )
-    refuse_unusable(family, SRM(), sample.loss)
+    if isinstance(method, Occam):
+        _refuse_infinite_weights(params)
+    sample = read_sample(data, member.apply, params, family, loss=loss, labels=labels, delta=delta)
+    if (
+        isinstance(method, SRM)
+        and method.obstacle(member, sample.loss)
+        and not Occam().obstacle(member, sample.loss)
+    ):
+        raise ValueError(
+            f"{family.names[0]} lacks {method.obstacle(member, sample.loss)}. Any model can be "
+            "trained on bj.objective(..., complexity='description'), and certified by bj.compress."
+        )
+    refuse_unusable(family, method, sample.loss)
     status = first_fault(
         (sample.status == Status.OK, sample.status),
         (enforce(requirements_of(member)), Status.BAD_HYPERPARAMETER),
@@ -172,21 +282,30 @@ def _read(
     return sample._replace(status=status)
 
 
+def _refuse_infinite_weights(params: PyTree) -> None:
+    for path, leaf in jax.tree.leaves_with_path(params):
+        if (
+            (is_float(leaf) or isinstance(leaf, float))
+            and not is_traced(leaf)
+            and not np.isfinite(leaf).all()
+        ):
+            raise ValueError(
+                f"params{jax.tree_util.keystr(path)} has a NaN or infinite weight. Train the model "
+                "again, with a lower learning rate or scaled features."
+            )
+
+
 @compiled()
-def _terms(
+def _rademacher_terms(
     member: ModelClass,
     packed: PyTree,
-    data: Data,
-    loss: Loss,
-    status: jax.Array,
-    n: Scalar | None,
+    sample: Sample,
+    rows: Scalar,
     q: Scalar,
     delta: Scalar,
     sampling: SignDraws,
 ) -> tuple[jax.Array, jax.Array]:
-    """The mean surrogate loss, and the penalty."""
-    params, batch = unpack(packed), len(data[1])
-    rows = batch if n is None else number("n", n)
+    (data, loss, _), params = sample, unpack(packed)
     if can(member, HasSuprema):
         complexity: Scalar = member.suprema(data, loss=loss, **sampling.options).mean
         draws: float = sampling.draws
@@ -196,12 +315,12 @@ def _terms(
         complexity, draws, q = capacity.complexity, jnp.inf, q * capacity.weight
     low, high = loss.range
     # A complexity falls as 1/√rows, which carries a minibatch's to the whole sample.
-    complexity = complexity * jnp.sqrt(batch / rows)
+    complexity = complexity * jnp.sqrt(len(data[1]) / rows)
     terms = rademacher_certificate(
         low, complexity, n=rows, draws=draws, delta=delta, q=q, low=low, high=high
     ).terms
-    risk = loss.surrogate(member.apply(params, data[0]), data[1]).mean()
-    return risk, jnp.where(status == Status.OK, terms["complexity"] + terms["confidence"], jnp.inf)
+    cost = terms["complexity"] + terms["confidence"]
+    return _with_risk(cost, member, params, sample._replace(loss=loss))
 
 
 @compiled()

@@ -17,6 +17,7 @@ from boundjax._data.targets import resolve_loss
 from boundjax._methods.gibbs import Gibbs
 from boundjax._methods.holdout import Holdout
 from boundjax._methods.method import Method
+from boundjax._methods.occam import Occam
 from boundjax._methods.srm import SRM
 from boundjax._numerics.messages import printable
 from boundjax._numerics.pytrees import RawInput, Scalar, is_traced, under_jit
@@ -26,7 +27,7 @@ from boundjax._results.posterior import Posterior
 from boundjax._results.selection import Selection
 from boundjax.losses import Loss
 
-BUILT_IN_METHODS = (Holdout(), SRM(), Gibbs())
+BUILT_IN_METHODS = (Holdout(), SRM(), Gibbs(), Occam())
 
 
 def select(
@@ -49,7 +50,7 @@ def select(
         data: `(x, y)`, which is shuffled before it is split, or your own `Split`.
         prior: The weights q(θ), which sum to at most 1: an array, a dict by name, or one of
             `bj.priors`. Uniform by default.
-        method: `Holdout()`, `SRM()` or `Gibbs()`.
+        method: `Holdout()`, `SRM()`, `Occam()` or `Gibbs()`.
         loss: The bounded loss to certify. By default, the one that the classes name.
         delta: The probability with which the certificate may fail.
         labels: The labels, or their count. Needed when y is traced.
@@ -58,6 +59,9 @@ def select(
         key: The source of all randomness; `None` is a fixed key. Choosing the best of several keys
             voids the certificate, unless you divide `delta` among them.
         progress: Whether long work shows a progress bar on a terminal.
+
+    Returns:
+        A `Selection`: the chosen model, which can `predict`, its `bound`, and how each class did.
 
     Raises:
         ValueError: On bad input, before any training; or if no class can be certified. Under
@@ -101,8 +105,8 @@ def build_problem(
     """
     if not isinstance(method, Method):
         raise TypeError(
-            f"method must be bj.Holdout(), bj.SRM() or bj.Gibbs(), with the parentheses, "
-            f"not {method!r}."
+            "method must be bj.Holdout(), bj.SRM(), bj.Occam() or bj.Gibbs(), with the "
+            f"parentheses, not {method!r}."
         )
     if not isinstance(data, tuple | list | Split):
         raise TypeError(
@@ -111,7 +115,7 @@ def build_problem(
         )
     refuse_tpu()
     named = as_family(family, prior)
-    family = Family(map(as_model_class, named), named.names)
+    family = Family((method._adapted(as_model_class(member)) for member in named), named.names)
     enforce(method.requirements(resolve_loss(loss, family.members)), type(method).__name__)
     if any(map(takes_raw_rows, family)) and (under_jit() or is_traced(data, options["key"])):
         raise TypeError("A Learner cannot run under jit. Call select outside jit.")
@@ -139,7 +143,7 @@ def refuse_unusable(family: Family, method: Method, loss: Loss) -> None:
             usable = [
                 f"bj.{type(other).__name__}()"
                 for other in BUILT_IN_METHODS
-                if other.obstacle(member, loss) is None
+                if other.obstacle(other._adapted(member), loss) is None
             ]
             remedy = f"It works with {' or '.join(usable)}." if usable else "Change it or the loss."
             fault = f"{type(method).__name__} cannot use {name}, which lacks {lack}."

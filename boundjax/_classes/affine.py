@@ -8,8 +8,12 @@ import jax.numpy as jnp
 from boundjax._classes.normed import Normed, length, squared_norms
 from boundjax._classes.scaling import Params, flat, output_shape
 from boundjax._contracts.protocols import Data
+from boundjax._numerics.factors import cholesky, solve_lower
+from boundjax._numerics.pytrees import Scalar
 from boundjax.bounds import ball_complexity
 from boundjax.losses import Loss
+
+_MOST_WHITENED = 1024
 
 
 class Affine(Normed):
@@ -45,3 +49,20 @@ def affine(params: Params, inputs: jax.Array) -> jax.Array:
 
 def with_ones(inputs: jax.Array) -> jax.Array:
     return jnp.pad(inputs, ((0, 0), (0, 1)), constant_values=1)
+
+
+def whitening(centred: jax.Array, penalty: Scalar) -> jax.Array:
+    """A basis in which the Hessian is near a multiple of I; only its diagonal for many columns.
+
+    Without it, L-BFGS in float32 stalls on columns that are unscaled or correlated.
+    """
+    rows, columns = centred.shape
+    damping = 8 * penalty / rows
+    diagonal = jnp.square(centred).mean(axis=0) + damping
+    scale = jax.lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
+    if columns > _MOST_WHITENED:
+        return scale
+    scaled = centred * scale
+    hessian = jnp.matmul(scaled.T, scaled, precision="highest") / rows
+    factor = cholesky(hessian + jnp.diag(damping * scale**2 + 1e-5 * columns))
+    return solve_lower(factor, jnp.diag(scale)).T

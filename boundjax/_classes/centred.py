@@ -21,7 +21,7 @@ from boundjax._contracts.capabilities import (
 )
 from boundjax._contracts.family import describe
 from boundjax._contracts.particles import Particles, Request
-from boundjax._contracts.protocols import Data, ModelClass
+from boundjax._contracts.protocols import Data, HasOwnObjective, ModelClass
 from boundjax._numerics.packing import pack, unpack
 from boundjax._numerics.pytrees import FROM_ROWS, PyTree, pytree, static
 from boundjax._numerics.requirements import Requirement, probability, whole
@@ -70,6 +70,14 @@ class Centred:
 
     def has_learnt_prior(self) -> bool:
         return self.centred
+
+    def trains_on(self, loss: Loss) -> str | None:
+        return self.inner.trains_on(loss) if can(self.inner, HasOwnObjective) else None
+
+    def coded_part(self, params: PyTree) -> tuple[PyTree, PyTree]:
+        """A model's own weights, which are coded as their differences from the centre's."""
+        centre = self._own_part()
+        return {name: params[name] for name in centre} if type(centre) is dict else params, centre
 
     def describe(self) -> str:
         scales = "" if self.scales == _SCALES else f", scales={self.scales}"

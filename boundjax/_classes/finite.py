@@ -1,6 +1,7 @@
 """A finite set of fixed models."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 
 import jax
@@ -13,7 +14,7 @@ from boundjax._contracts.outputs import output_type, row_losses, row_outputs, sc
 from boundjax._contracts.protocols import Data
 from boundjax._numerics.chunks import map_in_chunks
 from boundjax._numerics.packing import bound_to
-from boundjax._numerics.pytrees import PyTree, pytree, static
+from boundjax._numerics.pytrees import PyTree, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement
 from boundjax._numerics.resources import Resources
 from boundjax._suprema import model_suprema
@@ -58,6 +59,9 @@ class Finite(FiniteSampling):
         return scored_labels(
             output_type(lambda each, x: self.apply(_model(each, 0), x), self.params, x)
         )
+
+    def log_size(self, loss: Loss) -> Scalar:
+        return math.log(self.size)
 
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> PyTree:
         """The model of least loss on `data`; the first, if several tie."""

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
+from boundjax._classes.growth import log_subsets
 from boundjax._classes.scaling import Params, flat
 from boundjax._classes.thresholds import Thresholded, scan_cuts
 from boundjax._contracts.capabilities import refuse_other_losses
 from boundjax._contracts.complexity import Complexity
 from boundjax._contracts.protocols import Data
-from boundjax._numerics.pytrees import PyTree, pytree, static
+from boundjax._numerics.pytrees import PyTree, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement, whole
 from boundjax._numerics.resources import Resources
 from boundjax._suprema import interval_suprema
@@ -75,6 +76,10 @@ class Intervals(Thresholded):
         value = self._column(x)[:, None]
         inside = (params["starts"] < value) & (value <= params["ends"])
         return jnp.where(inside.any(axis=1), 1.0, -1.0)
+
+    def log_growth(self, rows: int, x: jax.Array, loss: Loss) -> Scalar:
+        # Along the sorted rows, the label changes at most twice for each interval.
+        return jnp.asarray(log_subsets(rows, 2 * self.k))[2 * self._most]
 
     def suprema(
         self, data: Data, *, loss: Loss, draws: int, key: jax.Array, resources: Resources

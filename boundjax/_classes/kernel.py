@@ -9,13 +9,14 @@ from jax.tree_util import Partial
 
 from boundjax._classes.affine import affine
 from boundjax._classes.kernels import (
+    UNCODED_CENTRES,
     KernelFunction,
     bandwidth_key,
     gram,
     kernel_requirements,
     pick_centres,
 )
-from boundjax._classes.linear import fit_in_ball, into_euclidean_ball
+from boundjax._classes.linear import fit_in_ball, into_euclidean_ball, trained_in_ball
 from boundjax._classes.normed import Normed, rescaled, total, upper_root
 from boundjax._classes.scaling import Params, output_shape, output_units
 from boundjax._contracts.complexity import Complexity
@@ -67,6 +68,12 @@ class Kernel(Normed):
             positive("radius", self.radius),
             whole("steps", self.steps),
         ]
+
+    def missing(self, ability: str, loss: Loss) -> str | None:
+        return UNCODED_CENTRES if ability == "description" else super().missing(ability, loss)
+
+    def trains_on(self, loss: Loss) -> str | None:
+        return trained_in_ball(loss)
 
     def sharing_key(self) -> Hashable:
         return bandwidth_key(self.bandwidth)

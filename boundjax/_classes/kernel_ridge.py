@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from boundjax._classes.affine import affine
 from boundjax._classes.kernels import (
+    UNCODED_CENTRES,
     KernelFunction,
     bandwidth_key,
     gram,
@@ -48,6 +49,12 @@ class KernelRidge(Scaled):
     def requirements(self) -> list[Requirement]:
         shared = kernel_requirements(self.kernel, self.bandwidth, self.centres)
         return [*shared, positive("penalty", self.penalty)]
+
+    def missing(self, ability: str, loss: Loss) -> str | None:
+        return UNCODED_CENTRES if ability == "description" else None
+
+    def trains_on(self, loss: Loss) -> str | None:
+        return None if loss.error_power == 2 or loss.is_zero_one else "the squared error"
 
     def sharing_key(self) -> Hashable:
         return bandwidth_key(self.bandwidth)

@@ -14,6 +14,8 @@ KernelFunction = Callable[[jax.Array, jax.Array], jax.Array]
 MAX_CENTRES = 2**14
 MAX_GRAM_ENTRIES = 2**31
 
+UNCODED_CENTRES = "a short code, as its centres are rows (bj.Centred takes them from reserved rows)"
+
 # A shift of the squared distance keeps a kernel positive definite, and makes it smooth at 0.
 _SHIFT = 1e-4
 

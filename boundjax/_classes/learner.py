@@ -1,25 +1,26 @@
 """Any learning algorithm with `fit` and `predict`, such as scikit-learn's."""
 
 import dataclasses
-from collections.abc import Callable
-from numbers import Real
 from typing import ClassVar
 
 import jax
 import numpy as np
 
+from boundjax._classes.growth import log_subsets
+from boundjax._classes.scaling import trains_by_log_loss
 from boundjax._contracts.capabilities import can, refuse_other_losses
 from boundjax._contracts.complexity import Capacity
 from boundjax._contracts.family import describe
 from boundjax._contracts.protocols import Data, Estimator, ModelClass
 from boundjax._data.estimators import (
+    call_on_rows,
     own_copy,
     seed_from,
     seeded_copy,
     settings_named,
 )
 from boundjax._numerics.labels import UNKNOWN, Labels
-from boundjax._numerics.pytrees import Array, PyTree, RawInput, T, pytree, static
+from boundjax._numerics.pytrees import Array, PyTree, RawInput, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement, whole
 from boundjax.bounds import vc_complexity
 from boundjax.losses import Loss, Squared, ZeroOne
@@ -129,9 +130,25 @@ class Learner:
         return scores
 
     def inner_features(self, params: RawInput, x: RawInput) -> RawInput:
-        """What a pipeline's last step is given, or `None` for any other estimator."""
-        front = params[:-1] if _is_pipeline(params) and len(params) > 1 else None
-        return call_on_rows(front.transform, x) if front and hasattr(front, "transform") else None
+        """What the last step of a pipeline is given, or `None` for any other estimator."""
+        made = None
+        while _is_pipeline(params := getattr(params, "best_estimator_", params)):
+            if len(params) > 1:
+                if not hasattr(params[:-1], "transform"):
+                    break
+                x = made = call_on_rows(params[:-1].transform, x)
+            params = params[-1]
+        return made
+
+    def trains_on(self, loss: Loss) -> str | None:
+        # Nobody expects an estimator to minimise the usual losses exactly, so those get no remark.
+        is_usual = loss.error_power == 2 or trains_by_log_loss(loss)
+        return None if is_usual else "the estimator's own objective"
+
+    def log_growth(self, rows: int, x: RawInput, loss: Loss) -> Scalar:
+        """Sauer's bound, from the VC dimension."""
+        refuse_other_losses(self, loss, "growth")
+        return float(log_subsets(rows, min(rows, self.vc_dimension or 0))[-1])
 
     def capacity(self, params: Estimator, data: Data, *, loss: Loss) -> Capacity:
         """The complexity that the VC dimension implies."""
@@ -141,7 +158,10 @@ class Learner:
 
 
 def is_estimator(candidate: object) -> bool:
-    return hasattr(candidate, "fit") and hasattr(candidate, "predict")
+    # Some estimators, such as stacks, show their `predict` only once they are fitted.
+    return hasattr(candidate, "fit") and any(
+        hasattr(each, "predict") for each in (candidate, type(candidate))
+    )
 
 
 def as_model_class(member: RawInput) -> ModelClass:
@@ -166,17 +186,6 @@ def fitted_estimator(
     estimator = seeded_copy(learner.estimator, seed)
     estimator.fit(x, own_copy(y), **fit_params)
     return estimator
-
-
-def call_on_rows(method: Callable[[RawInput], T], x: RawInput) -> T:
-    """Call an estimator's method on a copy of x. A vector is one column, if it insists on that."""
-    try:
-        return method(own_copy(x))
-    except (ValueError, IndexError):
-        is_vector = len(x.shape) == 1 if hasattr(x, "shape") else isinstance(x[0], Real)
-        if not is_vector or np.asarray(x).dtype.kind not in "biuf":
-            raise
-    return method(np.array(x)[:, None])
 
 
 def _needs_scores(loss: Loss) -> bool:

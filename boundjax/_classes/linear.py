@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from boundjax._classes.affine import Affine, affine, with_ones
+from boundjax._classes.growth import HalfSpaces, lacks_two_labels
 from boundjax._classes.normed import lipschitz_envelope, total, upper_root
 from boundjax._classes.scaling import Params, output_shape
 from boundjax._contracts.complexity import Complexity
@@ -18,11 +19,11 @@ from boundjax._numerics.pytrees import Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement, one_of, positive, whole
 from boundjax._numerics.resources import Resources
 from boundjax._suprema import linear_suprema
-from boundjax.losses import Loss, Ramp, ZeroOne
+from boundjax.losses import Bounded, Loss, Ramp, ZeroOne
 
 
 @pytree
-class Linear(Affine):
+class Linear(HalfSpaces, Affine):
     """The classifiers w·x + b with ‖(w, b)‖ ≤ radius, fitted by projected descent.
 
     Args:
@@ -47,7 +48,14 @@ class Linear(Affine):
         ]
 
     def missing(self, ability: str, loss: Loss) -> str | None:
-        return needs_labels(ability, loss) or super().missing(ability, loss)
+        return (
+            needs_labels(ability, loss)
+            or lacks_two_labels(ability, loss)
+            or super().missing(ability, loss)
+        )
+
+    def trains_on(self, loss: Loss) -> str | None:
+        return trained_in_ball(loss)
 
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Params:
         """The params in the ball that minimise the loss's surrogate on `data`."""
@@ -95,12 +103,24 @@ def into_euclidean_ball(params: Params, radius: Scalar) -> Params:
     return optax.tree.scale(radius * jax.lax.rsqrt(jnp.maximum(squares, radius**2)), params)
 
 
+def trained_in_ball(loss: Loss) -> str | None:
+    """What `fit_in_ball` minimises, if that is not the loss's own surrogate."""
+    if loss.predicts == "values":
+        return None if loss.error_power == 2 else "the squared error"
+    return "the hinge loss" if _is_opaque(loss) else None
+
+
+def _is_opaque(loss: Loss) -> bool:
+    """Whether nothing is known of the surrogate's curvature, which sets the length of a step."""
+    return loss.predicts is None or isinstance(loss, Bounded)
+
+
 def fit_in_ball(
     inputs: jax.Array, y: jax.Array, loss: Loss, project: Callable[[Params], Params], steps: int
 ) -> Params:
     """The w·x + b of least surrogate loss in the convex set that `project` maps onto."""
     shape, trained = output_shape(loss, y), lipschitz_envelope(loss)
-    if trained.predicts is None:
+    if _is_opaque(trained) and trained.predicts != "values":
         trained = Ramp()
 
     def objective(params: Params) -> jax.Array:

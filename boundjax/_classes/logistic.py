@@ -3,23 +3,21 @@
 import jax
 import jax.numpy as jnp
 
-from boundjax._classes.affine import Affine, affine
+from boundjax._classes.affine import Affine, affine, whitening
+from boundjax._classes.growth import HalfSpaces, lacks_two_labels
 from boundjax._classes.priors import LogisticSampling
-from boundjax._classes.scaling import Params, mean_and_spread, output_shape
+from boundjax._classes.scaling import Params, mean_and_spread, output_shape, trains_by_log_loss
 from boundjax._contracts.protocols import Data
 from boundjax._data.targets import needs_labels
 from boundjax._numerics.descent import minimise_convex
-from boundjax._numerics.factors import cholesky, solve_lower
 from boundjax._numerics.pytrees import Scalar, pytree
 from boundjax._numerics.requirements import Requirement, positive
 from boundjax._numerics.settings import full_precision
 from boundjax.losses import Loss, ZeroOne
 
-_MOST_WHITENED = 1024
-
 
 @pytree
-class Logistic(LogisticSampling, Affine):
+class Logistic(LogisticSampling, HalfSpaces, Affine):
     """The minimiser of Σ log loss + penalty · ‖w‖² / 2, for any number of labels.
 
     It is scikit-learn's `LogisticRegression(C=1 / penalty)`, fitted by L-BFGS.
@@ -38,7 +36,14 @@ class Logistic(LogisticSampling, Affine):
         return [positive("penalty", self.penalty, or_zero=True)]
 
     def missing(self, ability: str, loss: Loss) -> str | None:
-        return needs_labels(ability, loss) or super().missing(ability, loss)
+        return (
+            needs_labels(ability, loss)
+            or lacks_two_labels(ability, loss)
+            or super().missing(ability, loss)
+        )
+
+    def trains_on(self, loss: Loss) -> str | None:
+        return None if trains_by_log_loss(loss) else "the log loss"
 
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Params:
         """The params that minimise the penalised log loss on `data`."""
@@ -46,7 +51,7 @@ class Logistic(LogisticSampling, Affine):
         rows, shape = len(inputs), output_shape(loss, data[1])
         mean, _ = mean_and_spread(inputs)
         centred = inputs - mean
-        basis = jax.lax.stop_gradient(_whitening(centred, self.penalty))
+        basis = jax.lax.stop_gradient(whitening(centred, self.penalty))
 
         def on_centred(whitened: Params) -> Params:
             weights = whitened["weights"]
@@ -63,20 +68,3 @@ class Logistic(LogisticSampling, Affine):
         with full_precision():
             params = on_centred(minimise_convex(objective, start))
             return params | {"intercept": params["intercept"] - mean @ params["weights"]} | carried
-
-
-def _whitening(centred: jax.Array, penalty: Scalar) -> jax.Array:
-    """A basis in which the Hessian is near a multiple of I; only its diagonal for many columns.
-
-    Without it, L-BFGS in float32 stalls on columns that are unscaled or correlated.
-    """
-    rows, columns = centred.shape
-    damping = 8 * penalty / rows
-    diagonal = jnp.square(centred).mean(axis=0) + damping
-    scale = jax.lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
-    if columns > _MOST_WHITENED:
-        return scale
-    scaled = centred * scale
-    hessian = jnp.matmul(scaled.T, scaled, precision="highest") / rows
-    factor = cholesky(hessian + jnp.diag(damping * scale**2 + 1e-5 * columns))
-    return solve_lower(factor, jnp.diag(scale)).T

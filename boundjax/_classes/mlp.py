@@ -83,7 +83,8 @@ class MLP(MLPSampling, Normed):
         inputs, carried = self.training_inputs(data)
         y = jnp.asarray(data[1])
         # The weights that are trained predict standardised targets.
-        origin, unit = mean_and_spread(y) if loss.predicts == "values" else (0.0, 1.0)
+        has_values = loss.predicts != "labels" and loss.labels is None and y.dtype.kind == "f"
+        origin, unit = mean_and_spread(y) if has_values else (0.0, 1.0)
         size = unit ** (loss.error_power or 0)
 
         def objective(

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Self
 
@@ -10,17 +11,17 @@ import jax
 import jax.numpy as jnp
 
 from boundjax._classes.priors import CellSampling
-from boundjax._classes.scaling import flat
+from boundjax._classes.scaling import flat, trains_by_log_loss
 from boundjax._contracts.capabilities import refuse_other_losses
 from boundjax._contracts.complexity import Complexity, SupremaOptions
 from boundjax._contracts.outputs import row_outputs
 from boundjax._contracts.protocols import SMALL_RESERVE, Data
 from boundjax._data.targets import label_total
-from boundjax._numerics.pytrees import FROM_ROWS, pytree, static, unfolded
+from boundjax._numerics.pytrees import FROM_ROWS, Scalar, pytree, static, unfolded
 from boundjax._numerics.requirements import Requirement, whole
 from boundjax._numerics.resources import Resources
 from boundjax._suprema import partition_suprema, regression_partition_suprema
-from boundjax.losses import Loss
+from boundjax.losses import Loss, Pinball
 
 MAX_CELLS = 2**20
 
@@ -37,11 +38,23 @@ class Cellwise(abc.ABC):
         """Each row's cell, counting from 0."""
 
     def missing(self, ability: str, loss: Loss) -> str | None:
-        if ability == "fit" and loss.labels is None and loss.predicts != "values":
-            return "labels or a range for its cells (pass labels=, or a regression loss)"
+        if ability == "fit":
+            return lacks_cell_outputs(loss)
         if ability == "complexity" and not (loss.is_zero_one or loss.error_power in (1, 2)):
             return f"a supremum for {type(loss).__name__}: use ZeroOne, Squared or Absolute"
         return None
+
+    def log_size(self, loss: Loss) -> Scalar:
+        return self.cell_count * math.log(label_total(loss))
+
+    def trains_on(self, loss: Loss) -> str | None:
+        if loss.target_range is None:
+            return None if trains_by_log_loss(loss) else "the log loss"
+        return (
+            None
+            if loss.error_power in (1, 2) or _quantile(loss) is not None
+            else "the squared error"
+        )
 
     def apply(self, params: jax.Array, x: jax.Array) -> jax.Array:
         """The outputs of each row's cell; NaN for a cell that does not exist."""
@@ -53,7 +66,7 @@ class Cellwise(abc.ABC):
         )
 
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> jax.Array:
-        """Each cell's log frequencies of the labels, or its mean or median target.
+        """Each cell's log frequencies of the labels, or its targets' mean or quantile.
 
         An empty cell, and a tie between labels, go by all the rows.
         """
@@ -65,11 +78,13 @@ class Cellwise(abc.ABC):
             frequencies = jax.ops.segment_sum(votes, cell, self.cell_count) + tie_break
             return jnp.log(frequencies / (counts[:, None] + 1))
         y = jnp.clip(y, *loss.target_range)
-        if loss.error_power != 1:
+        if (quantile := _quantile(loss)) is None:
             sums = jax.ops.segment_sum(y - y.mean(), cell, self.cell_count)
             return y.mean() + sums / jnp.maximum(counts, 1)
-        middle = jnp.cumsum(counts) - counts + counts // 2
-        return jnp.where(counts > 0, y[jnp.lexsort((y, cell))][middle], jnp.median(y))
+        place = (
+            jnp.cumsum(counts) - counts + jnp.minimum((counts * quantile).astype(int), counts - 1)
+        )
+        return jnp.where(counts > 0, y[jnp.lexsort((y, cell))][place], jnp.quantile(y, quantile))
 
     def suprema(
         self, data: Data, *, loss: Loss, draws: int, key: jax.Array, resources: Resources
@@ -90,6 +105,19 @@ class Cellwise(abc.ABC):
         rounding = unit.rounding + 16 * jnp.finfo(target.dtype).eps
         span = loss.range[1]
         return dataclasses.replace(unit, suprema=span * unit.suprema, rounding=span * rounding)
+
+
+def lacks_cell_outputs(loss: Loss) -> str | None:
+    if loss.labels is None and loss.target_range is None:
+        return (
+            "labels or a range for its cells (pass labels=, or a loss such as Squared or Pinball)"
+        )
+    return None
+
+
+def _quantile(loss: Loss) -> Scalar | None:
+    """The quantile of some targets that has the least loss on them, if one does."""
+    return loss.quantile if isinstance(loss, Pinball) else 0.5 if loss.error_power == 1 else None
 
 
 @pytree

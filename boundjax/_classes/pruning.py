@@ -1,6 +1,7 @@
 """The prunings of a decision tree that was grown on other rows."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Self
 
@@ -13,7 +14,7 @@ from boundjax._contracts.capabilities import refuse_other_losses
 from boundjax._contracts.complexity import Complexity
 from boundjax._contracts.protocols import Data
 from boundjax._data.targets import label_total
-from boundjax._numerics.pytrees import FROM_ROWS, pytree, static
+from boundjax._numerics.pytrees import FROM_ROWS, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement, whole
 from boundjax._numerics.resources import Resources
 from boundjax._suprema import pruning_suprema
@@ -55,6 +56,16 @@ class Pruning(Cellwise):
         largest = max(m.leaves for m in members if isinstance(m, Pruning) and m.depth == self.depth)
         return dataclasses.replace(self, leaves=largest, limit=self._most)
 
+    def log_size(self, loss: Loss) -> Scalar:
+        # There are under 4^(L − 1) binary trees of at most L leaves.
+        labels = math.log(label_total(loss))
+        return jnp.minimum(
+            (self._most - 1) * math.log(4) + self._most * labels, self.cell_count * labels
+        )
+
+    def trains_on(self, loss: Loss) -> str | None:
+        return None
+
     def reserve(self) -> float:
         return 0.3 if self.tree is None else 0.0
 
@@ -62,10 +73,7 @@ class Pruning(Cellwise):
         """This class with its tree grown on `data`, which must not be certified on."""
         if self.tree is not None or data is None:
             return self
-        y = jnp.asarray(data[1])
-        regresses = loss.predicts == "values"
-        targets = (y - y.mean())[:, None] if regresses else jax.nn.one_hot(y, label_total(loss))
-        return dataclasses.replace(self, tree=_grow(flat(data[0]), targets, self.depth))
+        return dataclasses.replace(self, tree=grow(data, loss, self.depth))
 
     def cell_of(self, x: jax.Array) -> jax.Array:
         if self.tree is None:
@@ -140,25 +148,29 @@ def _descend(
     return 2 * node + (value > thresholds[node])
 
 
-def _grow(x: jax.Array, targets: jax.Array, depth: int) -> tuple[jax.Array, jax.Array]:
+def grow(
+    data: Data, loss: Loss, depth: int, cuts: int = _THRESHOLDS
+) -> tuple[jax.Array, jax.Array]:
     """Each level's features and thresholds, chosen among quantiles to lower the squared error."""
-    x, targets = jax.lax.stop_gradient((x, targets))
-    nodes, places = 2 ** (depth - 1), _THRESHOLDS + 1
+    x, y = jax.lax.stop_gradient((flat(data[0]), jnp.asarray(data[1])))
+    regresses = loss.predicts == "values"
+    targets = (y - y.mean())[:, None] if regresses else jax.nn.one_hot(y, label_total(loss))
+    nodes, places = 2 ** (depth - 1), cuts + 1
     quantiles = jnp.sort(x, axis=0)[jnp.arange(1, places) * (len(x) - 1) // places]
+    bins = jax.lax.map(lambda pair: (pair[0][:, None] > pair[1]).sum(axis=1), (x.T, quantiles.T))
     counted = jnp.pad(targets, ((0, 0), (1, 0)), constant_values=1)
 
     def explained(sums: jax.Array) -> jax.Array:
         return jnp.square(sums[..., 1:]).sum(axis=-1) / jnp.maximum(sums[..., 0], 1)
 
     def level(node: jax.Array, _: None) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        def gains(column: tuple[jax.Array, jax.Array]) -> jax.Array:
-            place = (column[0][:, None] > column[1]).sum(axis=1)
+        def gains(place: jax.Array) -> jax.Array:
             sums = jax.ops.segment_sum(counted, node * places + place, nodes * places)
             below = sums.reshape(nodes, places, -1).cumsum(axis=1)
             return explained(below[:, :-1]) + explained(below[:, -1:] - below[:, :-1])
 
-        scores = jax.lax.map(gains, (x.T, quantiles.T)).swapaxes(0, 1).reshape(nodes, -1)
-        features, place = jnp.divmod(scores.argmax(axis=1), _THRESHOLDS)
+        scores = jax.lax.map(gains, bins).swapaxes(0, 1).reshape(nodes, -1)
+        features, place = jnp.divmod(scores.argmax(axis=1), cuts)
         thresholds = quantiles[place, features]
         return _descend(x, node, features, thresholds), (features, thresholds)
 

@@ -2,23 +2,29 @@
 
 import jax
 import jax.numpy as jnp
+import optax
 
-from boundjax._classes.affine import Affine
+from boundjax._classes.affine import Affine, whitening
 from boundjax._classes.priors import RidgeSampling
 from boundjax._classes.scaling import Params, mean_and_spread
 from boundjax._contracts.protocols import Data
+from boundjax._numerics.descent import minimise_stochastic
 from boundjax._numerics.factors import constant_svd
 from boundjax._numerics.pytrees import Scalar, pytree
 from boundjax._numerics.requirements import Requirement, positive
 from boundjax._numerics.settings import full_precision
 from boundjax.losses import Loss, Squared
 
+_STEPS = 1000
+
 
 @pytree
 class Ridge(RidgeSampling, Affine):
     """The minimiser of Σ (w·x + b − y)² + penalty · ‖w‖², as in scikit-learn.
 
-    One factorisation serves every penalty in a family.
+    Under `Pinball`, or a loss of your own that says that it is for values, the squared error is
+    only the start, and training goes on with that loss. One factorisation
+    serves every penalty in a family.
 
     Args:
         penalty: The weight λ of the ℓ2 penalty, which spares the intercept.
@@ -38,6 +44,9 @@ class Ridge(RidgeSampling, Affine):
             return "a way to score labels: it predicts values (for labels, use bj.Logistic)"
         return super().missing(ability, loss)
 
+    def trains_on(self, loss: Loss) -> str | None:
+        return None if loss.error_power == 2 or _follows(loss) else "the squared error"
+
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Params:
         """The params that minimise the penalised squared error on `data`."""
         inputs, carried = self.training_inputs(data)
@@ -45,7 +54,57 @@ class Ridge(RidgeSampling, Affine):
         (mean, _), (y_mean, _) = mean_and_spread(inputs), mean_and_spread(y)
         with full_precision():
             weights = _ridge_weights(inputs - mean, y - y_mean, self.penalty)
-            return {"weights": weights, "intercept": y_mean - mean @ weights} | carried
+            offset = y_mean
+            if _follows(loss):
+                weights, offset = _refined(inputs - mean, y, weights, offset, self.penalty, loss)
+            return {"weights": weights, "intercept": offset - mean @ weights} | carried
+
+
+def _follows(loss: Loss) -> bool:
+    return loss.predicts == "values" and loss.error_power is None
+
+
+def _refined(
+    centred: jax.Array,
+    y: jax.Array,
+    weights: jax.Array,
+    offset: jax.Array,
+    penalty: Scalar,
+    loss: Loss,
+) -> tuple[jax.Array, jax.Array]:
+    """The weights and the offset after descent on the loss's surrogate from least squares."""
+    start = centred @ weights + offset
+    squares = jnp.square(start - y).mean() + 1e-30
+    # Steps are taken in units of the residuals, along uncorrelated combinations of the columns.
+    basis = jnp.sqrt(squares) * whitening(centred, penalty)
+    # The surrogate is rescaled to the squared error's size, so that the penalty keeps its meaning.
+    size = jnp.abs(loss.surrogate(start, y).mean()) + 1e-30
+
+    def moved(shift: jax.Array) -> tuple[jax.Array, jax.Array]:
+        change = basis @ shift[:-1] if basis.ndim == 2 else basis * shift[:-1]
+        return weights + change, offset + jnp.sqrt(squares) * shift[-1]
+
+    def objective(
+        shift: jax.Array, state: None, batch: Data, key: jax.Array | None
+    ) -> tuple[jax.Array, None]:
+        weights, offset = moved(shift)
+        risk = loss.surrogate(batch[0] @ weights + offset, batch[1]).mean()
+        return risk / size + penalty * jnp.square(weights).sum() / (len(y) * squares), state
+
+    optimizer = optax.adam(optax.cosine_decay_schedule(0.05, _STEPS))
+    none = jnp.zeros(len(weights) + 1)
+    shift, _ = minimise_stochastic(
+        objective,
+        none,
+        None,
+        (centred, y),
+        optimizer,
+        steps=_STEPS,
+        batch_size=1024,
+        key=jax.random.key(0),
+    )
+    after, before = (objective(each, None, (centred, y), None)[0] for each in (shift, none))
+    return moved(jnp.where(after < before, shift, none))
 
 
 def _ridge_weights(centred: jax.Array, y: jax.Array, penalty: Scalar) -> jax.Array:

@@ -10,7 +10,7 @@ import numpy as np
 from boundjax._contracts.protocols import SMALL_RESERVE, Data
 from boundjax._numerics.pytrees import FROM_ROWS, PyTree, Scalar, is_traced, pytree, static
 from boundjax._numerics.settings import float_dtype
-from boundjax.losses import Loss
+from boundjax.losses import ClassificationLoss, Loss
 
 Params = dict[str, PyTree]
 Scaler = tuple[jax.Array, jax.Array]
@@ -54,6 +54,10 @@ class Scaled:
             )
         return (flat(x) - scaler[0]) / scaler[1]
 
+    def coded_part(self, params: Params) -> tuple[Params, None]:
+        """The params without their scaling: a code is for the class's own."""
+        return {name: part for name, part in params.items() if name != "scaler"}, None
+
     def training_inputs(self, data: Data) -> tuple[jax.Array, Params]:
         """The features to train on, and what fitted params must carry to make them again."""
         carried = {"scaler": Scaled.shape(self, data).scaler} if self.standardize else {}
@@ -92,3 +96,8 @@ def output_units(loss: Loss) -> tuple[Scalar, Scalar]:
         return 0.0, 1.0
     low, high = loss.target_range
     return low / 2 + high / 2, high / 2 - low / 2
+
+
+def trains_by_log_loss(loss: Loss) -> bool:
+    """Whether the loss's surrogate is the log loss."""
+    return type(loss).surrogate is ClassificationLoss.surrogate

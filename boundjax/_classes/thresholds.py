@@ -21,6 +21,9 @@ class Thresholded:
             return f"a supremum for {type(loss).__name__}: it has one for ZeroOne only"
         return needs_labels(ability, loss)
 
+    def trains_on(self, loss: Loss) -> str | None:
+        return None if loss.is_zero_one else "the error rate"
+
 
 def scan_cuts(feature: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     """For each of the n + 1 places in sorted order: the threshold there, whether one can lie

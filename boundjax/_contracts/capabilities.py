@@ -1,7 +1,8 @@
 """The one place that asks a model class what it can do."""
 
+import abc
 from collections.abc import Callable, Hashable, Sequence
-from typing import TypeGuard
+from typing import Self, TypeGuard, cast
 
 import jax
 
@@ -10,26 +11,70 @@ from boundjax._contracts.protocols import (
     Data,
     HasCapacity,
     HasDefaultLoss,
+    HasGrowth,
+    HasInnerValues,
     HasLabelCount,
     HasLimits,
+    HasName,
     HasRequirements,
     HasSuprema,
+    IsFinite,
     ModelClass,
     Reserves,
     Shapeable,
     SharesWork,
 )
-from boundjax._numerics.pytrees import T, fields_of, is_outdated
+from boundjax._numerics.pytrees import RawInput, T, fields_of, is_outdated
 from boundjax._numerics.requirements import Requirement
 from boundjax.losses import Loss
 
 # These protocols make claims about the outputs of one particular `apply`.
-_ABOUT_APPLY: dict[object, str] = {HasSuprema: "suprema", HasCapacity: "capacity"}
+_ABOUT_APPLY: dict[object, str] = {
+    HasSuprema: "suprema",
+    HasCapacity: "capacity",
+    HasGrowth: "log_growth",
+    IsFinite: "log_size",
+}
+_OF_EVERY_WRAPPER = (
+    ModelClass,
+    HasName,
+    HasRequirements,
+    HasLimits,
+    Shapeable,
+    Reserves,
+    HasInnerValues,
+)
+
+
+class Wrapper(abc.ABC):
+    """A class that hands other rows to an inner class, and can do whatever that class can."""
+
+    inner: ModelClass
+
+    @abc.abstractmethod
+    def inner_rows(self, x: RawInput) -> jax.Array:
+        """The rows that the inner class gets for x."""
+
+    @abc.abstractmethod
+    def fit_map(self, data: Data | None, key: jax.Array | None) -> tuple[Self, Data | None]:
+        """This class with its map fitted on `data`, and those rows as the inner class gets them."""
+
+
+def innermost(member: ModelClass, x: RawInput) -> tuple[ModelClass, RawInput]:
+    """The class that does the work inside any wrappers, and its rows for x."""
+    return (
+        innermost(member.inner, member.inner_rows(x))
+        if isinstance(member, Wrapper)
+        else (member, x)
+    )
 
 
 def can(member: object, protocol: Callable[..., T]) -> TypeGuard[T]:
     """Whether a class has every method of a protocol. A field of the same name is not a method."""
     if protocol in _ABOUT_APPLY and is_outdated(type(member), _ABOUT_APPLY[protocol], ["apply"]):
+        return False
+    is_passed_on = isinstance(member, Wrapper) and protocol not in _OF_EVERY_WRAPPER
+    if is_passed_on and not can(cast(Wrapper, member).inner, protocol):
         return False
     # `fit` and `apply` are required, so a field with such a name can mean nothing else.
     fields = () if protocol is ModelClass else _field_names(member)
@@ -89,10 +134,10 @@ def aligned(members: Sequence[ModelClass]) -> list[ModelClass]:
     return [m.aligned_with(members) if can(m, Alignable) else m for m in members]
 
 
-def refuse_other_losses(member: object, loss: Loss) -> None:
+def refuse_other_losses(member: object, loss: Loss, ability: str = "complexity") -> None:
     """Raise if a class's shortcut for its complexity is not valid for this loss.
 
     `SRM` asks before it trains, but a class that wraps another may not pass the question on.
     """
-    if lack := missing_for(member, "complexity", loss):
+    if lack := missing_for(member, ability, loss):
         raise ValueError(f"{type(member).__name__} lacks {lack}.")

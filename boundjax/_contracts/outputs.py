@@ -89,7 +89,7 @@ def output_type(apply: Apply, params: PyTree, x: Array) -> jax.ShapeDtypeStruct:
     return jax.eval_shape(lambda *given: row_outputs(apply, *given), pack(params), row)
 
 
-def scored_labels(outputs: jax.Array | jax.ShapeDtypeStruct) -> int:
+def scored_labels(outputs: Array | jax.ShapeDtypeStruct) -> int:
     """How many labels these outputs score. A single score stands for two."""
     return max(math.prod(outputs.shape[1:]), 2)
 
@@ -115,7 +115,7 @@ def row_losses(loss: Loss, outputs: jax.Array, y: jax.Array) -> jax.Array:
 
 
 @compiled()
-def losses_of(loss: Loss, outputs: jax.Array, y: Array) -> tuple[jax.Array, jax.Array]:
+def losses_of(loss: Loss, outputs: Array, y: Array) -> tuple[jax.Array, jax.Array]:
     """Each row's loss, as `row_losses` gives it, and whether the model has diverged."""
     if len(outputs) != len(y):
         raise ValueError(f"The model gave {len(outputs)} outputs for {len(y)} rows.")
@@ -124,7 +124,7 @@ def losses_of(loss: Loss, outputs: jax.Array, y: Array) -> tuple[jax.Array, jax.
             f"The model scores {scored_labels(outputs)} labels, but there are {len(loss.labels)}."
         )
     # A score of −∞ is only a probability of 0.
-    return row_losses(loss, outputs, jnp.asarray(y)), ~jnp.all(
+    return row_losses(loss, jnp.asarray(outputs), jnp.asarray(y)), ~jnp.all(
         jnp.asarray(outputs, float) < jnp.inf
     )
 

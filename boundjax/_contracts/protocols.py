@@ -11,7 +11,7 @@ import jax
 
 from boundjax._contracts.complexity import Capacity, Complexity
 from boundjax._contracts.particles import Particles, Request
-from boundjax._numerics.pytrees import PyTree, RawInput
+from boundjax._numerics.pytrees import PyTree, RawInput, Scalar
 from boundjax._numerics.requirements import Requirement
 from boundjax._numerics.resources import Resources
 from boundjax.losses import Loss
@@ -68,9 +68,10 @@ class HasLimits(ModelClass, Protocol):
     """A class that cannot do everything under every loss."""
 
     def missing(self, ability: str, loss: Loss) -> str | None:
-        """Say what the class lacks for `"fit"` or `"complexity"`, or return `None` if nothing.
+        """Say what the class lacks for an ability, or return `None` if nothing.
 
-        The text completes the sentence "The class lacks …".
+        The abilities are `"fit"`, `"complexity"`, `"growth"` and `"description"`. The text
+        completes the sentence "The class lacks …".
         """
 
 
@@ -113,6 +114,44 @@ class HasCapacity(ModelClass, Protocol):
 
     def capacity(self, params: PyTree, data: Data, *, loss: Loss) -> Capacity:
         """Bound the complexity on `data` of a class that holds the model `params`."""
+
+
+class HasGrowth(ModelClass, Protocol):
+    """A class of classifiers that `SRM(inequality="counting")` can use."""
+
+    def log_growth(self, rows: int, x: jax.Array, loss: Loss, /) -> Scalar:
+        """Return the logarithm of the most ways in which the class can label any `rows` rows.
+
+        An upper bound will do. Only the shape of `x` may be read.
+        """
+
+
+class IsFinite(ModelClass, Protocol):
+    """A class of finitely many classifiers, for which the counting bound is tighter still."""
+
+    def log_size(self, loss: Loss, /) -> Scalar:
+        """Return the logarithm of their number, or an upper bound on it."""
+
+
+class HasOwnObjective(ModelClass, Protocol):
+    """A class whose `fit` may minimise something other than the loss that it is given."""
+
+    def trains_on(self, loss: Loss, /) -> str | None:
+        """Name what it minimises, so that the result can say so, or return `None` for the loss."""
+
+
+class HasCodedPart(ModelClass, Protocol):
+    """A class that knows some of a model in advance, so that a code need not describe that."""
+
+    def coded_part(self, params: PyTree, /) -> tuple[PyTree, PyTree]:
+        """Return the params that `apply` needs, and a centre to code them around or `None`."""
+
+
+class TakesPrior(ModelClass, Protocol):
+    """A class that has a prior only if it is given reserved rows, which other methods spare."""
+
+    def with_prior(self) -> ModelClass:
+        """Return the class in the form that asks for those rows."""
 
 
 class CoversAnyNorm(ModelClass, Protocol):

@@ -1,16 +1,20 @@
 """Objects in scikit-learn's style: fresh copies of them, and what a copy still remembers."""
 
 import copy
+import dis
 import functools
+import inspect
 import itertools
+import re
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import jax
 import numpy as np
 
 from boundjax._contracts.capabilities import can, reserve_of, takes_raw_rows
 from boundjax._contracts.protocols import ModelClass, Reserves, Shapeable
+from boundjax._data.tables import as_array, take_rows
 from boundjax._numerics.messages import warn
 from boundjax._numerics.packing import is_array
 from boundjax._numerics.pytrees import FROM_ROWS, RawInput, T, defining_class, fields_of, is_ours
@@ -62,12 +66,33 @@ def has_seen_rows(value: RawInput, depth: int = 0) -> bool:
     if _is_fitted_estimator(value) or _is_shaped_class(value):
         return True
     if isinstance(value, types.FunctionType):
-        cells = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
-        named = [value.__globals__.get(name) for name in value.__code__.co_names]
-        return any(map(_is_fitted_estimator, cells + named))
+        return _reads_fitted_estimator(value)
+    methods = (getattr(type(value), name, None) for name in ("apply", "predict", "transform"))
+    if any(isinstance(m, types.FunctionType) and _reads_fitted_estimator(m) for m in methods):
+        return True
     # A Learner copies its estimator before it fits, as `select` does with a preprocessor.
     inner_depth = 0 if takes_raw_rows(value) and is_ours(type(value)) else depth + 1
     return any(has_seen_rows(part, inner_depth) for part in _parts(value))
+
+
+def _reads_fitted_estimator(function: types.FunctionType) -> bool:
+    cells = [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
+    named = [function.__globals__.get(name) for name in _globals_read(function.__code__)]
+    read = [
+        *cells,
+        *named,
+        *(function.__defaults__ or ()),
+        *(function.__kwdefaults__ or {}).values(),
+    ]
+    inside = (
+        part for each in read if isinstance(each, list | tuple | dict) for part in _parts(each)
+    )
+    return any(map(_is_fitted_estimator, [*read, *inside]))
+
+
+@functools.lru_cache(256)
+def _globals_read(code: types.CodeType) -> list[str]:
+    return [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"]
 
 
 def _parts(value: RawInput) -> Iterable[object]:
@@ -81,18 +106,26 @@ def _parts(value: RawInput) -> Iterable[object]:
 
 
 def _is_fitted_estimator(value: RawInput) -> bool:
-    if isinstance(value, type | types.ModuleType) or not hasattr(value, "fit"):
+    if isinstance(value, type | types.ModuleType):
         return False
-    learnt = (name for name in getattr(value, "__dict__", ()) if not name.startswith("__"))
-    is_frozen = hasattr(value, "__sklearn_clone__") and unfitted_copy(value) is value
-    return is_frozen or any(name.endswith("_") for name in learnt)
+    if not hasattr(value, "fit"):  # What can only predict, as a booster can, was trained elsewhere.
+        return callable(getattr(type(value), "predict", None))
+    if hasattr(value, "__sklearn_clone__") and unfitted_copy(value) is value:
+        return True
+    learnt = {name for name in getattr(value, "__dict__", ()) if re.fullmatch(r"[^_].*_", name)}
+    # An argument such as `lambda_` ends in an underscore too.
+    return bool(learnt and learnt - set(inspect.signature(type(value).__init__).parameters))
 
 
 def _is_shaped_class(value: RawInput) -> bool:
     if not (can(value, Shapeable) and can(value, Reserves)):
         return False
     fields = fields_of(value)
-    if any(getattr(value, f.name) is not None for f in fields if f.metadata == FROM_ROWS):
+    if any(
+        getattr(value, f.name) is not None
+        for f in fields
+        if FROM_ROWS.items() <= f.metadata.items()
+    ):
         return True
     if is_ours(defining_class(type(value), "shape")):
         return False
@@ -113,3 +146,14 @@ def earlier_fits(parts: Mapping[str, object], *, warns: bool) -> tuple[str, ...]
             "certifying rows it has never seen."
         )
     return (_SEEN_ROWS,) if fitted else ()
+
+
+def call_on_rows(method: Callable[[RawInput], T], x: RawInput) -> T:
+    """Call an estimator's method on a copy of x. A vector is one column, if it insists on that."""
+    try:
+        return method(own_copy(x))
+    except (ValueError, IndexError):
+        first = as_array(take_rows(x, np.arange(1)))
+        if first.ndim != 1 or first.dtype.kind not in "biuf":
+            raise
+    return method(np.array(x)[:, None])

@@ -10,19 +10,24 @@ import scipy.sparse
 
 from boundjax._contracts.capabilities import takes_raw_rows
 from boundjax._data.arrays import as_features
-from boundjax._data.estimators import own_copy, seeded_copy
+from boundjax._data.estimators import call_on_rows, own_copy, seeded_copy
 from boundjax._data.tables import (
     as_array,
+    as_table,
     column_names,
+    float_type,
     in_column_order,
     rounding_tolerance,
     row_count,
     same_values,
     take_rows,
+    with_float_type,
 )
+from boundjax._numerics.integers import USE_64_BITS
 from boundjax._numerics.messages import printable
 from boundjax._numerics.pytrees import Array, RawInput, is_traced
 from boundjax._numerics.settings import float_dtype, full_precision
+from boundjax.losses import Loss
 
 SPOT_CHECK_ROWS = 32
 _ROWS_TRIED_ALONE = 8
@@ -37,9 +42,10 @@ class Features:
         row_shape: The shape of one row as floats, if any class takes floats.
         preprocess: The fitted preprocessor.
         made_columns: The names of the columns that the preprocessor makes.
-        sparse: Whether x was a sparse matrix, or `None` if it was no matrix of numbers.
-        dtype: The type of that matrix's entries.
+        sparse: Whether x was a sparse matrix, or `None` if no class cares.
+        dtype: The type of a matrix's entries, or of a table's floats.
         witness: A few rows, and what the preprocessor made of them when it was certified.
+        in_64_bits: Whether JAX's 64-bit mode was on.
     """
 
     columns: tuple[Hashable, ...] | None = None
@@ -49,14 +55,15 @@ class Features:
     sparse: bool | None = None
     dtype: str | None = None
     witness: tuple[RawInput, RawInput] | None = None
+    in_64_bits: bool = False
 
     @classmethod
     def of(cls, x: RawInput) -> "Features":
         """The form of these rows, before any preprocessing."""
         sparse = scipy.sparse.issparse(x)
-        if (sparse or isinstance(x, np.ndarray | jax.Array)) and x.dtype.kind in "biuf":
-            return cls(sparse=sparse, dtype=x.dtype.name)
-        return cls(column_names(x))
+        is_matrix = (sparse or isinstance(x, np.ndarray | jax.Array)) and x.dtype.kind in "biuf"
+        dtype = x.dtype if is_matrix else None if as_table(x) is None else float_type(x)
+        return cls(column_names(x), sparse=sparse, dtype=None if dtype is None else dtype.name)
 
     def for_class(self, member: object, x: RawInput) -> RawInput:
         """x in the form that this class takes."""
@@ -68,10 +75,16 @@ class Features:
             rows, made = self.witness
             if not same_values(self.transformed(rows), made, rounding_tolerance(made, 1e-4)).all():
                 raise changed_error("preprocess")
+            refuse_coarser_floats(self.transformed, rows, made, x)
         return self.transformed(x)
 
     def numeric(self, x: RawInput) -> Array:
         """x as an array of floats, with rows of the shape that the model was fitted on."""
+        if self.in_64_bits and float_dtype() != np.float64:
+            raise RuntimeError(
+                "This model was certified in JAX's 64-bit mode, and rounding would make it another "
+                f"model. To predict, {USE_64_BITS}."
+            )
         table = in_column_order(x, self.columns) if self.preprocess is None else self.raw(x)
         return self.checked(as_features(table))
 
@@ -83,7 +96,7 @@ class Features:
         if is_traced(x):
             raise TypeError("preprocess cannot run under jit. Call this outside jit.")
         with full_precision():
-            made = self.preprocess.transform(own_copy(x))
+            made = call_on_rows(self.preprocess.transform, x)
         return in_column_order(_with_every_row(made, x), self.made_columns)
 
     def checked(self, features: Array) -> Array:
@@ -98,12 +111,19 @@ class Features:
         """Some estimators read a sparse zero as a gap, or tell 0.1 in float32 from 0.1."""
         if self.sparse is None or is_traced(x):
             return x
+        was_matrix = self.dtype is not None and self.columns is None
         if self.sparse:
             x = x.tocsr() if scipy.sparse.issparse(x) else scipy.sparse.csr_array(as_array(x))
-        elif not isinstance(x, np.ndarray):
+        elif scipy.sparse.issparse(x) or (was_matrix and not isinstance(x, np.ndarray)):
             x = as_array(x)
-        casts = np.dtype(self.dtype).kind == "f" and x.dtype.kind in "biuf"
-        return x.astype(self.dtype, copy=False) if casts else x
+        if self.dtype is None or (dtype := np.dtype(self.dtype)).kind != "f":
+            return x
+        casts = (
+            x.dtype.kind in "biuf"
+            if was_matrix
+            else (found := float_type(x)) is not None and found != dtype
+        )
+        return with_float_type(x, dtype) if casts else x
 
     def __setstate__(self, state: dict[str, object]) -> None:
         unnamed = state["columns"] is None and state["preprocess"] is None
@@ -134,13 +154,13 @@ def with_preprocessor(
         )
     fitted, x = seeded_copy(preprocess, seed), features.transformed(x)
     takes_targets = len(inspect.signature(fitted.fit).parameters) > 1
-    arguments = map(own_copy, (x, y) if takes_targets else (x,))
+    targets = [own_copy(y)] if takes_targets else []
     # A target encoder's `fit_transform` keeps each row's own target out of its features.
     if hasattr(fitted, "fit_transform"):
-        made = fitted.fit_transform(*arguments)
+        made = call_on_rows(lambda x: fitted.fit_transform(x, *targets), x)
     else:
-        fitted.fit(*arguments)
-        made = fitted.transform(own_copy(x))
+        call_on_rows(lambda x: fitted.fit(x, *targets), x)
+        made = call_on_rows(fitted.transform, x)
     features = dataclasses.replace(features, preprocess=fitted, made_columns=column_names(made))
     return features, _with_every_row(made, x)
 
@@ -157,11 +177,27 @@ def first_rows(x: RawInput) -> RawInput:
     return take_rows(x, np.arange(min(row_count(x), SPOT_CHECK_ROWS)))
 
 
+def telling_rows(x: RawInput, y: jax.Array, loss: Loss) -> RawInput:
+    """A few rows to check a model on. The labels take turns, so that rare ones are among them."""
+    if loss.labels is None or is_traced(y):
+        return first_rows(x)
+    order = np.argsort(np.asarray(y), kind="stable")
+    ordered = np.asarray(y)[order]
+    turn = np.arange(len(order)) - np.searchsorted(ordered, ordered)
+    return take_rows(x, order[np.argsort(turn, kind="stable")[:SPOT_CHECK_ROWS]])
+
+
 def share_changed_by_batch(
-    function: Callable[[RawInput], RawInput], rows: RawInput, together: RawInput
+    function: Callable[[RawInput], RawInput],
+    rows: RawInput,
+    together: RawInput,
+    share: float = 1e-3,
 ) -> float:
-    """How many of `rows` get another result in a smaller batch than they did `together`."""
-    count, tolerance = row_count(rows), rounding_tolerance(together, 1e-3)
+    """How many of `rows` get another result in a smaller batch than they did `together`.
+
+    A number may move by a `share` of its column's spread.
+    """
+    count, tolerance = row_count(rows), rounding_tolerance(together, share)
 
     def changed(index: np.ndarray) -> np.ndarray:
         found = function(take_rows(rows, index))
@@ -173,6 +209,21 @@ def share_changed_by_batch(
     except Exception:  # Code that fails on one row at least gives no wrong answer for it.
         return float(half)
     return float(max(half, alone))
+
+
+def refuse_coarser_floats(
+    function: Callable[[RawInput], RawInput], rows: RawInput, expected: RawInput, x: RawInput
+) -> None:
+    """Raise if x has coarser floats than the certifying `rows` had, and `function` can tell."""
+    given, certified = float_type(x), float_type(rows)
+    if given is None or certified is None or given.itemsize >= certified.itemsize:
+        return
+    found = function(with_float_type(with_float_type(rows, given), certified))
+    if same_values(found, expected, rounding_tolerance(expected, 0.05)).mean() < 0.8:
+        raise ValueError(
+            f"x holds {given}, but the model was certified on {certified}, and rounding changes "
+            f"what it predicts. Pass rows that have been {certified} all along."
+        )
 
 
 def batch_fault(who: str, what: str) -> str:

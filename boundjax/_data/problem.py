@@ -19,7 +19,7 @@ from boundjax._contracts.capabilities import (
 )
 from boundjax._contracts.family import Family, resolve_weights
 from boundjax._contracts.outputs import Apply, output_type, outputs_of, scored_labels
-from boundjax._contracts.protocols import SMALL_RESERVE, Data
+from boundjax._contracts.protocols import SMALL_RESERVE, Data, ModelClass
 from boundjax._data.arrays import as_features
 from boundjax._data.estimators import seed_from
 from boundjax._data.features import Features, with_preprocessor, with_witness
@@ -31,6 +31,7 @@ from boundjax._data.targets import (
     encoded,
     lacks_range,
     refuse_blurred_integers,
+    refuse_blurred_values,
     resolve_loss,
     with_labels,
 )
@@ -39,6 +40,7 @@ from boundjax._numerics.labels import UNKNOWN
 from boundjax._numerics.messages import printable
 from boundjax._numerics.pytrees import Array, Flag, PyTree, RawInput, Scalar, is_traced, pytree
 from boundjax._numerics.requirements import enforce, probability, safe_width
+from boundjax._numerics.settings import float_dtype
 from boundjax._numerics.status import Status, first_fault
 from boundjax.losses import Loss
 
@@ -76,6 +78,7 @@ class Problem:
         key: The user's own key, which may have made the data. Draw from `task.key`.
         progress: Whether long work may show a progress bar.
         assumptions: What the certificates take on trust, beyond what their theorem does.
+        certifying_rows: Their positions in x, or `None` if they are all its rows.
     """
 
     family: Family
@@ -87,6 +90,11 @@ class Problem:
     key: jax.Array | None
     progress: bool
     assumptions: tuple[str, ...] = ()
+    certifying_rows: Array | None = None
+
+    def task_for(self, member: ModelClass) -> Task:
+        """The task, with its rows in the form that this class takes."""
+        return self.raw if takes_raw_rows(member) else self.task
 
 
 class Sample(NamedTuple):
@@ -150,7 +158,9 @@ def prepare(
         features, sides = _preprocessed(features, preprocess, sides, wants_floats, key)
     floats = [side.floats for side in sides if side.floats is not None]
     if floats:
-        features = dataclasses.replace(features, row_shape=floats[0].shape[1:])
+        features = dataclasses.replace(
+            features, row_shape=floats[0].shape[1:], in_64_bits=float_dtype() == np.float64
+        )
         features.checked(floats[-1])
 
     counts = (
@@ -159,6 +169,7 @@ def prepare(
     loss, targets, status = _encoded(sides, loss, labels, family, counts, prefer_fit=trains_on_fit)
     for _, y in pairs:
         refuse_blurred_integers(loss, y, lambda: _all_give_integers(family, floats, loss))
+        refuse_blurred_values(loss, y)
 
     def as_task(xs: Sequence[RawInput]) -> Task:
         *fit, certify = zip(xs, map(jax.device_put, targets), strict=True)
@@ -167,7 +178,7 @@ def prepare(
     raw = as_task([side.x for side in sides])
     task = as_task([jax.device_put(x) for x in floats]) if floats else raw
     status = first_fault((weights_valid, Status.BAD_PRIOR), (status == Status.OK, status))
-    return Problem(family, weights, task, raw, features, status, key, progress)
+    return Problem(family, weights, task, raw, features, status, key, progress, (), sides[-1].index)
 
 
 def read_sample(
@@ -194,6 +205,7 @@ def read_sample(
     enforce([safe_width(*loss.range)])
     loss, (targets,), status = _encoded([Rows(given, x, y)], loss, labels, family, counts)
     refuse_blurred_integers(loss, y, lambda: outputs.dtype.kind in "iu")
+    refuse_blurred_values(loss, y)
     return Sample(cast(Data, (x, targets)), loss, status)
 
 

@@ -1,6 +1,7 @@
 """Warnings about data that is valid in form, but probably not what the user meant."""
 
 import math
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,8 +14,10 @@ from boundjax._numerics.pytrees import Array, RawInput, is_traced
 
 _MOST_COLUMNS = 64
 _SAMPLED_ROWS = 4096
-# With no more distinct values than this, a column is discrete, and explains any repeats.
+# With fewer distinct values than this, a column is discrete, and explains any repeats.
 _FEW_VALUES = 20
+# Texts of this many characters are not expected to recur.
+_LONG_TEXT = 40
 
 
 def warn_if_flattened(x: RawInput, features: Array) -> None:
@@ -52,9 +55,9 @@ def warn_if_copied(parts: Sequence[tuple[RawInput, Array]]) -> None:
     _, first, counts = np.unique(_row_hashes(values), return_index=True, return_counts=True)
     copies, repeated = len(values) - len(first), np.count_nonzero(counts > 1)
     # A few popular rows, such as those of all zeros, are not copies.
-    if copies < 0.1 * len(values) or repeated < max(10, 0.05 * len(first)):
+    if copies < 0.1 * len(values) or repeated < 10:
         return
-    if copies > 10 * len(values) ** 2 / 2 * _chance_of_a_match(values[first]):
+    if copies > 10 * len(values) ** 2 / 2 * _chance_of_a_match(values[first[counts > 1]]):
         warn(
             f"{copies:,} of the {len(values):,} rows are copies of other rows, far more than their "
             "columns' values explain. Copied or oversampled rows are not independent, which voids "
@@ -68,12 +71,21 @@ def _some_numbers(x: RawInput) -> np.ndarray:
         numeric = [i for i, dtype in enumerate(table.schema.dtypes()) if dtype.is_numeric()]
         x = table[:, numeric[:: len(numeric) // _MOST_COLUMNS + 1]].to_native() if numeric else None
     elif scipy.sparse.issparse(x) and x.ndim == 2:
-        x = x.tocsr()[:, :: x.shape[1] // _MOST_COLUMNS + 1]
-    elif isinstance(x, list | tuple) and isinstance(x[0], str):
-        x = None
+        x = x.tocsr()
+        # No one column of a wide matrix of measurements says much, but a sum over them all does.
+        is_measured = len(np.unique(x.data[:_SAMPLED_ROWS])) > 5 * _FEW_VALUES
+        x = (
+            x @ np.cos(np.arange(x.shape[1]))
+            if is_measured
+            else x[:, :: x.shape[1] // _MOST_COLUMNS + 1]
+        )
+    elif isinstance(next(iter(take_rows(x, np.arange(1)))), str):
+        is_long = np.median([len(str(text)) for text in x]) >= _LONG_TEXT
+        x = [zlib.crc32(str(text).encode(errors="replace")) for text in x] if is_long else None
     try:
         values = as_array(x)
-    except ValueError:  # Rows of different lengths.
+        values = values.astype(float) if values.dtype == object and values.ndim else values
+    except (TypeError, ValueError):  # The rows differ in length, or hold more than numbers.
         values = np.array(None)
     if values.dtype.kind not in "iuf":
         return np.zeros((0, 0))
@@ -94,13 +106,13 @@ def _chance_of_a_match(distinct_rows: np.ndarray) -> float:
     scattered, gridded = [], []
     for column in distinct_rows.T.astype(float):
         levels, counts = np.unique(column[np.isfinite(column)], return_counts=True)
-        if len(levels) <= _FEW_VALUES:
+        if len(levels) < _FEW_VALUES:
             continue
         chance = (counts * (counts - 1.0)).sum() / (counts.sum() * (counts.sum() - 1.0))
         gaps = np.diff(levels)
         steps = gaps / gaps.min()
-        if np.median(steps) < 1000 and np.median(np.abs(steps - steps.round())) < 0.02:
-            chance = max(chance, 1 / steps.sum())  # They lie on a grid of so many points.
-        (gridded if np.median(steps) < 4.5 else scattered).append(chance)
+        on_grid = np.median(steps) < 1000 and np.median(np.abs(steps - steps.round())) < 0.02
+        chance = max(chance, 1 / steps.sum()) if on_grid else chance
+        (gridded if on_grid and np.median(steps) < 4.5 else scattered).append(chance)
     # Two columns that fill a grid, such as an age and a year of birth, may well be one and the same.
     return math.prod(scattered + (gridded if len(gridded) > 2 else []))

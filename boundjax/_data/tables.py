@@ -10,6 +10,8 @@ import scipy.sparse
 
 from boundjax._numerics.pytrees import Array, PyTree, RawInput, is_traced
 
+_MOST_COMPARED = 4093
+
 
 def as_table(x: RawInput) -> nw.DataFrame[PyTree] | None:
     """x as a data frame of any library, or `None` if it is not one or its names are of no use."""
@@ -42,8 +44,11 @@ def take_rows(rows: RawInput, index: Array | None) -> RawInput:
         taken = nw.from_native(rows, eager_only=True, allow_series=True, pass_through=True)
     except nw.exceptions.DuplicateError:
         return rows.take(index)
-    taken = (np.asarray(taken) if isinstance(taken, jax.Array) else taken)[index]
-    return nw.to_native(taken, pass_through=True)
+    if taken is not rows:
+        return taken[index].to_native()
+    if isinstance(rows, np.ndarray | jax.Array):
+        return np.asanyarray(rows)[index]
+    return rows.take(index) if hasattr(rows, "take") else rows[index]
 
 
 def column_names(x: RawInput) -> tuple[Hashable, ...] | None:
@@ -98,6 +103,11 @@ def rounding_tolerance(rows: RawInput, share: float) -> float | np.ndarray:
 
 
 def _comparable(rows: RawInput) -> np.ndarray:
+    if scipy.sparse.issparse(rows) and rows.shape[-1] > _MOST_COMPARED:
+        # Hashed text has millions of columns, so they are added up into a few.
+        cells = rows.tocoo()
+        places = cells.row, cells.col % _MOST_COMPARED
+        rows = scipy.sparse.coo_array((cells.data, places), (rows.shape[0], _MOST_COMPARED))
     try:
         values = as_array(rows)
     except ValueError:  # Rows of different lengths, such as lists of tokens.
@@ -111,3 +121,23 @@ def _same_cell(found: object, expected: object) -> bool:
     if isinstance(found, float) and isinstance(expected, float):
         return bool(np.isclose(found, expected, rtol=1e-5, equal_nan=True))
     return str(found) == str(expected)
+
+
+def float_type(x: RawInput) -> np.dtype | None:
+    """The one type of all the floats in an array or a table, if there is one."""
+    if (table := as_table(x)) is None:
+        dtype = getattr(x, "dtype", None)
+        return dtype if isinstance(dtype, np.dtype) and dtype.kind == "f" else None
+    found = {
+        "f4" if dtype == nw.Float32 else "f8" for dtype in table.schema.dtypes() if dtype.is_float()
+    }
+    return np.dtype(found.pop()) if len(found) == 1 else None
+
+
+def with_float_type(x: RawInput, dtype: np.dtype) -> RawInput:
+    """An array or a table, with its floats cast."""
+    if (table := as_table(x)) is None:
+        return x.astype(dtype, copy=False)
+    wanted = nw.Float32 if dtype == np.float32 else nw.Float64
+    floats = (column.cast(wanted) for column in table.iter_columns() if column.dtype.is_float())
+    return table.with_columns(*floats).to_native()

@@ -8,13 +8,15 @@ from typing import TypeGuard
 import numpy as np
 
 from boundjax._contracts.capabilities import default_loss_of
+from boundjax._contracts.outputs import losses_of
 from boundjax._data.arrays import as_targets, as_values
+from boundjax._numerics.compiling import holds_users_code
 from boundjax._numerics.integers import USE_64_BITS, too_wide_for_floats, wraps
 from boundjax._numerics.labels import Labels
 from boundjax._numerics.pytrees import Array, RawInput, is_traced
 from boundjax._numerics.requirements import enforce, whole
 from boundjax._numerics.settings import float_dtype
-from boundjax.losses import Loss, RegressionLoss
+from boundjax.losses import ClippedLoss, Loss
 
 MAX_LABELS = 2**15
 
@@ -127,23 +129,24 @@ def _refuse_measurements(labels: Labels, rows: int) -> None:
     if fractional and len(labels) > max(20, rows / 4):
         raise ValueError(
             f"y holds {len(labels):,} distinct fractional values, and the loss treats each as a "
-            "label. For regression pass loss=bj.losses.Squared(); otherwise list them in labels=."
+            "label. For regression pass loss=bj.losses.Squared(), or give Bounded "
+            "predicts='values'; otherwise list them in labels=."
         )
 
 
-def lacks_range(loss: Loss) -> TypeGuard[RegressionLoss]:
+def lacks_range(loss: Loss) -> TypeGuard[ClippedLoss]:
     """Whether the loss must still take its range from the `fit` rows."""
-    return isinstance(loss, RegressionLoss) and not loss.has_ends
+    return isinstance(loss, ClippedLoss) and not loss.has_ends
 
 
 def encoded(loss: Loss, y: Array) -> Array:
     """Targets as the loss and the classes take them."""
     if loss.labels is not None:
         return loss.labels.encode(y)
-    if isinstance(loss, RegressionLoss):
+    if isinstance(loss, ClippedLoss):
         ends = None if loss.low is None or loss.high is None else (loss.low, loss.high)
         return as_values(y, ends)
-    if y.dtype.kind not in "biu":
+    if y.dtype.kind not in "biu" or loss.predicts == "values":
         return as_values(y)
     if wraps(y):
         raise ValueError(
@@ -181,3 +184,30 @@ def needs_labels(ability: str, loss: Loss) -> str | None:
     if ability == "fit" and loss.labels is None:
         return f"a way to predict values for {type(loss).__name__}: it is a classifier"
     return None
+
+
+def refuse_blurred_values(loss: Loss, y: Array) -> None:
+    """Raise if a loss of the user's would notice that the targets are rounded to JAX's floats."""
+    if (
+        loss.labels is not None
+        or is_traced(y, loss)
+        or y.dtype.kind != "f"
+        or not holds_users_code(loss)
+    ):
+        return
+    exact = np.resize(np.asarray(y)[:: len(y) // 64 + 1], 64)
+    rounded = exact.astype(float_dtype())
+    if (rounded == exact).all():
+        return
+    beside = np.where(rounded == exact, rounded, np.nextafter(rounded, np.inf, dtype=rounded.dtype))
+    try:
+        same, off = (
+            np.asarray(losses_of(loss, rounded, each)[0], float) for each in (rounded, beside)
+        )
+    except Exception:  # The loss may be for outputs of another shape.
+        return
+    if np.mean(np.abs(same - off) > 0.01 * float(loss.range[1] - loss.range[0])) > 0.1:
+        raise ValueError(
+            f"The loss tells apart values of y that {float_dtype()} cannot. Give it a wider "
+            f"tolerance, subtract a fixed offset from y, or {USE_64_BITS}."
+        )

@@ -3,25 +3,32 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, cast
+from typing import ClassVar, NamedTuple, cast
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boundjax._contracts.capabilities import can, on_host
+from boundjax._contracts.capabilities import can, innermost, on_host
 from boundjax._contracts.outputs import losses_of, row_outputs
 from boundjax._contracts.particles import Particles, Request
-from boundjax._contracts.protocols import HasLearntPrior, HasParticles, HasPriorLimits, ModelClass
+from boundjax._contracts.protocols import (
+    Data,
+    HasLearntPrior,
+    HasParticles,
+    HasPriorLimits,
+    ModelClass,
+    TakesPrior,
+)
 from boundjax._data.problem import Problem, Task
-from boundjax._methods.holdout import resolve_inequality
+from boundjax._methods.holdout import resolve_inequality, summarised
 from boundjax._methods.method import Method, Outcome, reserve_requirement
 from boundjax._methods.runs import Runs, run_classes, stack
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.pytrees import Array, PyTree, Scalar, is_traced, pytree, static
 from boundjax._numerics.requirements import Requirement, enforce, one_of, positive, whole
-from boundjax._numerics.rounding import epsilon, to_unit
+from boundjax._numerics.rounding import epsilon
 from boundjax._numerics.settings import float_dtype
 from boundjax._numerics.status import first_fault
 from boundjax._results.assumptions import assumptions_for
@@ -32,7 +39,6 @@ from boundjax._sampling.scored import ScoredParticles, best_beta, certify_best, 
 from boundjax.bounds import (
     Certificate,
     Status,
-    histogram,
     rank_by_bound,
     round_up,
     tandem_certificate,
@@ -71,6 +77,11 @@ class Gibbs(Method):
     particles: int = static(default=64, kw_only=True)
     inequality: str = static(default="auto", kw_only=True)
     mesh: jax.sharding.Mesh | None = static(default=None, kw_only=True)
+
+    _retrains: ClassVar[bool] = True
+
+    def _adapted(self, member: ModelClass) -> ModelClass:
+        return member.with_prior() if can(member, TakesPrior) else member
 
     def fit_share(self, wanted: float) -> float:
         return wanted if self.reserve is None else self.reserve
@@ -122,7 +133,7 @@ class Gibbs(Method):
         particles = runs.each(lambda result: result[0].params)
         tandem = None
         if scored.enumerated and task.loss.is_zero_one:
-            tandem = _tandem(scored, numbers["weights"], runs.classes, particles, task)
+            tandem = _tandem(scored, numbers["weights"], runs.classes, particles, problem)
         posterior = Posterior(
             **numbers,
             expected_certificate=expected,
@@ -165,7 +176,6 @@ def _sample_and_score(
     member: ModelClass, task: Task, job: _Job
 ) -> tuple[Particles, _Scores, jax.Array]:
     (x, y), loss = task.certify, task.loss
-    low, high = (jnp.asarray(end, float) for end in loss.range)
     particles = cast(HasParticles, member).particles(
         task.certify, loss=loss, key=task.key, request=job.request
     )
@@ -176,18 +186,10 @@ def _sample_and_score(
 
     def score(model: PyTree) -> tuple[PyTree, ...]:
         losses, diverged = losses_of(loss, row_outputs(member.apply, model, x), y)
-        in_range = (losses >= low) & (losses <= high)
-        if losses.dtype != bool:
-            losses = jnp.where(in_range, losses, high)
-        summary = {}
-        if job.inequality == "binomial":
-            summary["errors"] = losses.sum(dtype=jnp.int32)
-        elif job.inequality == "betting":
-            summary["histogram"] = histogram(to_unit(losses, low, high))
-        return upper_mean(losses), summary, diverged, in_range.all()
+        return *summarised(losses, loss, job.inequality), diverged
 
     block = max(BLOCK, _LOSSES_AT_ONCE // len(y)) if _is_exact(particles) else BLOCK
-    risks, summaries, diverged, in_range = map_particles(
+    risks, summaries, in_range, diverged = map_particles(
         score, particles.params, job.request.mesh, block
     )
     # To drop a particle leaves the rest properly weighted.
@@ -286,10 +288,10 @@ def _tandem(
     weights: jax.Array,
     classes: Sequence[ModelClass],
     particles: Sequence[PyTree],
-    task: Task,
+    problem: Problem,
 ) -> Certificate:
     parts = [
-        erring_weight(member, models, row, task.certify)
+        _erring_weight(member, models, row, problem.task_for(member).certify)
         for member, models, row in zip(classes, particles, weights, strict=True)
         if models is not None
     ]
@@ -307,3 +309,8 @@ def _certify_tandem(
         shared, scored.moments(weights)[1], n=scored.rows, delta=scored.delta
     )
     return certificate.voided(scored.overall_status).assuming(_OWN_DELTA)
+
+
+def _erring_weight(member: ModelClass, models: PyTree, weights: jax.Array, data: Data) -> jax.Array:
+    member, x = innermost(member, data[0])
+    return erring_weight(member, models, weights, (x, data[1]))

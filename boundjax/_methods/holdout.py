@@ -14,8 +14,9 @@ from boundjax._methods.runs import Runs, run_classes
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.pytrees import Array, Flag, PyTree, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement, one_of, probability
-from boundjax.bounds import Certificate, Status, holdout_certificate, rank_by_bound
-from boundjax.losses import Loss
+from boundjax._numerics.rounding import to_unit, upper_mean
+from boundjax.bounds import Certificate, Status, histogram, holdout_certificate, rank_by_bound
+from boundjax.losses import Bounded, Loss
 
 INEQUALITIES = ("auto", "hoeffding", "kl", "binomial", "betting")
 
@@ -41,7 +42,12 @@ class Holdout(Method):
         return 1 - self.fraction
 
     def requirements(self, loss: Loss) -> list[Requirement]:
-        countable = self.inequality != "binomial" or loss.reads == "labels" or loss.predicts is None
+        countable = (
+            self.inequality != "binomial"
+            or loss.reads == "labels"
+            or loss.predicts is None
+            or isinstance(loss, Bounded)
+        )
         return [
             probability("fraction", self.fraction, 0.2),
             one_of("inequality", self.inequality, INEQUALITIES),
@@ -108,3 +114,19 @@ def certify_candidates(
     status = jnp.where((status == Status.OK) & diverged, Status.FIT_FAILED, status)
     certificates = jax.vmap(certify)(losses, status, weights)
     return certificates, rank_by_bound(certificates)
+
+
+def summarised(
+    losses: jax.Array, loss: Loss, inequality: str
+) -> tuple[jax.Array, dict[str, jax.Array], jax.Array]:
+    """One model's mean loss, what else the inequality reads, and whether all lay in the range."""
+    low, high = (jnp.asarray(end, float) for end in loss.range)
+    in_range = (losses >= low) & (losses <= high)
+    if losses.dtype != bool:
+        losses = jnp.where(in_range, losses, high)
+    summary = {}
+    if inequality == "binomial":
+        summary["errors"] = losses.sum(dtype=jnp.int32)
+    elif inequality == "betting":
+        summary["histogram"] = histogram(to_unit(losses, low, high))
+    return upper_mean(losses), summary, in_range.all()

@@ -43,6 +43,9 @@ class Method(abc.ABC):
     trains_on_fit: ClassVar[bool] = False
     """Whether the `fit` rows are training rows, and not only reserved ones."""
 
+    # Whether the method itself fits the models to the loss, whatever a class's own `fit` minimises.
+    _retrains: ClassVar[bool] = False
+
     @abc.abstractmethod
     def fit_share(self, wanted: float) -> float:
         """The share of rows to put in `fit`, when the classes ask for `wanted` to be reserved."""
@@ -50,6 +53,10 @@ class Method(abc.ABC):
     @abc.abstractmethod
     def run(self, problem: Problem) -> Outcome:
         """Fit and certify every class."""
+
+    def _adapted(self, member: ModelClass) -> ModelClass:
+        """The class in the form that this method needs, before any rows are reserved for it."""
+        return member
 
     def requirements(self, loss: Loss) -> list[Requirement]:
         """What the method's own arguments must satisfy."""

@@ -9,13 +9,13 @@ import numpy as np
 from tqdm import tqdm
 
 from boundjax._contracts.capabilities import (
+    Wrapper,
     aligned,
     can,
     on_host,
     requirements_of,
     shaped_on,
     sharing_key_of,
-    takes_raw_rows,
 )
 from boundjax._contracts.protocols import ModelClass, Shapeable
 from boundjax._data.problem import Problem, Task
@@ -148,7 +148,8 @@ def _run_all(
             running: Sequence[int] = ()
             for group in _groups(members):
                 try:
-                    runs = _run_group(work, [members[i] for i in group], problem, arguments, signal)
+                    task = problem.task_for(members[group[0]])
+                    runs = _run_group(work, [members[i] for i in group], task, arguments, signal)
                     done.update(zip(group, runs, strict=True))
                 except Exception as error:
                     fail(group, error)
@@ -195,13 +196,16 @@ def _kind(leaf: PyTree) -> Hashable:
 def _run_group(
     work: Work,
     members: Sequence[ModelClass],
-    problem: Problem,
+    task: Task,
     arguments: tuple[PyTree, ...],
     signal: StopSignal | None,
 ) -> list[Run]:
     first = members[0]
-    if on_host(first):
-        task = problem.raw if takes_raw_rows(first) else problem.task
+    if on_host(first) and isinstance(first, Wrapper):
+        runs: list[tuple[ModelClass | None, PyTree]] = [
+            _run_inside(work, first, task, arguments, signal)
+        ]
+    elif on_host(first):
         runs = [run_one(work, first, task, arguments)]
     else:
         # A leaf that all the classes share stays out of the vmap, and so does whatever is computed
@@ -214,12 +218,28 @@ def _run_group(
         stacked = jax.tree.unflatten(jax.tree.structure(first), leaves)
         # A user's class could keep the signal's tracer in a `jit` of its own, and leak it.
         stop = signal.array if signal is not None and is_ours(type(first)) else None
-        packed = _run_stacked(work, axes, len(members), stacked, problem.task, arguments, stop)
+        packed = _run_stacked(work, axes, len(members), stacked, task, arguments, stop)
         runs = [(unpack(shaped), unpack(result)) for shaped, result in packed]
     return [
         (member if shaped is None else shaped, result)
         for member, (shaped, result) in zip(members, runs, strict=True)
     ]
+
+
+def _run_inside(
+    work: Work,
+    wrapper: PyTree,
+    task: Task,
+    arguments: tuple[PyTree, ...],
+    signal: StopSignal | None,
+) -> Run:
+    """Map the rows once, in plain Python, so that the work on the inner class can be compiled."""
+    wrapper, fit = wrapper.fit_map(task.fit, task.key)
+    task = dataclasses.replace(
+        task, fit=fit, certify=(wrapper.inner_rows(task.certify[0]), task.certify[1])
+    )
+    ((inner, result),) = _run_group(work, [wrapper.inner], task, arguments, signal)
+    return dataclasses.replace(wrapper, inner=inner), result
 
 
 def _all_same(column: Sequence[object]) -> bool:

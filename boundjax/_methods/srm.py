@@ -10,8 +10,9 @@ from boundjax._contracts.complexity import Capacity, SupremaOptions
 from boundjax._contracts.outputs import losses_of, outputs_of, portable
 from boundjax._contracts.protocols import Climbable, Data, HasCapacity, HasSuprema, ModelClass
 from boundjax._data.problem import Problem, Task
+from boundjax._methods.counting import fit_and_count, lacks_growth
 from boundjax._methods.method import Method, Outcome, reserve_requirement
-from boundjax._methods.runs import run_classes
+from boundjax._methods.runs import Runs, run_classes
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.keys import library_key
 from boundjax._numerics.pytrees import Array, PyTree, Scalar, pytree, static
@@ -36,7 +37,8 @@ class SRM(Method):
 
     Args:
         draws: The number of sign vectors, for classes whose suprema are sampled.
-        inequality: `"sharp"` (R5) or `"textbook"` (R4).
+        inequality: `"sharp"` and `"textbook"` are Rademacher bounds (R5, R4). `"counting"` (N1) is
+            for the error rate, and is much tighter where the training error is low.
         reserve: The share of rows set aside to shape the classes; `None` takes what they ask for.
         penalty_scale: The choice minimises the training loss plus this much of the penalty. At 1
             it has the least bound; smaller values tend to give a better model and a looser bound.
@@ -60,7 +62,11 @@ class SRM(Method):
         scale = self.penalty_scale
         return [
             whole("draws", self.draws),
-            one_of("inequality", self.inequality, ("sharp", "textbook")),
+            one_of("inequality", self.inequality, ("sharp", "textbook", "counting")),
+            (
+                self.inequality != "counting" or loss.is_zero_one,
+                "the counting bound is for ZeroOne only. Use inequality='sharp', or bj.Occam().",
+            ),
             reserve_requirement(self.reserve),
             one_of("penalty_scale", scale, ("slope",))
             if isinstance(scale, str)
@@ -68,15 +74,27 @@ class SRM(Method):
         ]
 
     def obstacle(self, member: ModelClass, loss: Loss) -> str | None:
+        if self.inequality == "counting":
+            return super().obstacle(member, loss) or lacks_growth(member, loss)
         if lack := super().obstacle(member, loss) or missing_for(member, "complexity", loss):
             return lack
         return None if can(member, HasSuprema) or can(member, HasCapacity) else NO_UPPER_BOUND
 
     def run(self, problem: Problem) -> Outcome:
-        task, rows = problem.task, len(problem.task.certify[1])
         if self.penalty_scale == "slope":
             message = "The slope heuristic needs at least 4 classes. Add larger ones."
             enforce([(len(problem.family) >= 4, message)])
+        runs, certificates = (
+            fit_and_count(problem)
+            if self.inequality == "counting"
+            else self._fit_and_measure(problem)
+        )
+        criterion = _criterion(certificates, self.penalty_scale)
+        fits = runs.each(lambda result: result[0])
+        return Outcome(runs.classes, fits, certificates, criterion, runs.errors)
+
+    def _fit_and_measure(self, problem: Problem) -> tuple[Runs, Certificate]:
+        task, rows = problem.task, len(problem.task.certify[1])
         if any(can(member, HasSuprema) for member in problem.family):
             check_request(rows, self.draws, Resources(self.memory, self.mesh))
         sampling = SignDraws(library_key(problem.key, "signs"), self.draws, self.memory, self.mesh)
@@ -92,9 +110,7 @@ class SRM(Method):
         )
         if task.loss.is_zero_one and any(can(member, Climbable) for member in problem.family):
             certificates = certificates.assuming(RAMP_NOTE)
-        criterion = _criterion(certificates, self.penalty_scale)
-        fits = runs.each(lambda result: result[0])
-        return Outcome(runs.classes, fits, certificates, criterion, runs.errors)
+        return runs, certificates
 
 
 @pytree

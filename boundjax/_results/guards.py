@@ -9,30 +9,47 @@ differently.
 import contextlib
 import functools
 from collections.abc import Sequence
-from typing import cast
+from typing import Self, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.special
+from jax.extend.core import subjaxprs
 
-from boundjax._contracts.capabilities import can, on_host
-from boundjax._contracts.outputs import outputs_of
+from boundjax._contracts.capabilities import Wrapper, can, on_host, takes_raw_rows
+from boundjax._contracts.outputs import decoded, outputs_of
 from boundjax._contracts.protocols import Data, HasInnerValues, ModelClass
-from boundjax._data.features import Features, batch_fault, changed_error, share_changed_by_batch
+from boundjax._data.features import (
+    batch_fault,
+    changed_error,
+    refuse_coarser_floats,
+    share_changed_by_batch,
+    telling_rows,
+)
 from boundjax._data.tables import rounding_tolerance, same_values
+from boundjax._data.targets import label_total
 from boundjax._numerics.compiling import holds_users_code
-from boundjax._numerics.packing import is_traceable, pack, unpack
+from boundjax._numerics.packing import is_key, is_traceable, pack, unpack
 from boundjax._numerics.programs import Program, record
-from boundjax._numerics.pytrees import Array, PyTree, RawInput, is_traced, pytree, under_jit
+from boundjax._numerics.pytrees import (
+    Array,
+    PyTree,
+    RawInput,
+    defining_class,
+    is_ours,
+    is_traced,
+    pytree,
+    under_jit,
+)
 from boundjax._numerics.settings import float_dtype, full_precision
+from boundjax._results.probes import probe_rows, rows_spread_over, same_behaviour
 from boundjax.losses import Loss
 
-# These are part of the file format, as is all of `probe_rows`.
-_PROBE_SCALES = np.repeat([1.0, 1.0, 1.0, 1.0, 10.0, 100.0, 1e3, 1e5], 8)
-_PROBE_TOLERANCE = 1e-3
-
-# Neighbours at equal distances can rank otherwise in another batch, which changes a few rows.
-_HARMLESS_SHARE = 0.2
+# Ties between neighbours, and iterative solvers, may come out a little differently in another
+# batch. So this share of the rows may change, and any number may move by this share of its spread.
+_HARMLESS_SHARE, _HARMLESS_SHIFT = 0.2, 0.05
+_CALLBACKS = {"pure_callback", "io_callback"}
 
 
 @pytree
@@ -46,14 +63,18 @@ class Recorded:
         raise TypeError("A recorded class can only predict.")
 
     def apply(self, params: PyTree, x: jax.Array) -> jax.Array:
-        return self.program(*self.own_arrays, *jax.tree.leaves(pack(params)), x)[0]
+        given = [*self.own_arrays, *jax.tree.leaves(pack(params)), x]
+        # The record keeps its types, even if JAX's 64-bit mode has been turned on since.
+        wanted: list[PyTree] = [variable.aval for variable in self.program.code.jaxpr.invars]
+        pairs = zip(given, wanted, strict=True)
+        return self.program(*(a if is_key(a) else jnp.asarray(a, w.dtype) for a, w in pairs))[0]
 
 
 class RecordGuard:
     """Holds the program that a JAX class's `apply` traced to when it was certified."""
 
-    def __init__(self, member: ModelClass, params: PyTree, row_shape: tuple[int, ...]) -> None:
-        self.row_shape = row_shape
+    def __init__(self, member: ModelClass, params: PyTree, probes: np.ndarray) -> None:
+        self.probes, row_shape = probes, probes.shape[1:]
         self.reference = None if is_traced(member, params) else (member, params)
         self.expected: np.ndarray | None = None
         program, again = (_record_apply(member, params, row_shape) for _ in range(2))
@@ -70,7 +91,7 @@ class RecordGuard:
         """The class, or a stand-in for it, as it was certified."""
         if self.program is None and self.reference is not None and self.expected is not None:
             with jax.ensure_compile_time_eval():
-                program = _record_apply(*self.reference, self.row_shape)
+                program = _record_apply(*self.reference, self.probes.shape[1:])
                 if not same_behaviour(self._probe(program), self.expected):
                     raise changed_error(name)
             self.program = program
@@ -80,7 +101,10 @@ class RecordGuard:
         assert self.reference is not None
         member, params = self.reference
         stand_in = Recorded(program, _own_arrays(member))
-        return np.asarray(outputs_of(stand_in, params, probe_rows(self.row_shape)), np.float32)
+        return np.asarray(outputs_of(stand_in, params, self.probes), np.float32)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def __getstate__(self) -> dict[str, object]:
         # A program cannot be pickled. It is recorded again later, and must then behave the same.
@@ -101,7 +125,7 @@ class WitnessGuard:
 
     def __init__(self, member: ModelClass, params: PyTree, rows: RawInput) -> None:
         self.member, self.params, self.rows = member, params, rows
-        self.expected = self._observe()
+        self.expected = self._observe(rows)
 
     def refuse_batch_dependence(self) -> None:
         """Raise if a row's outputs depend on the other rows of its batch."""
@@ -109,80 +133,109 @@ class WitnessGuard:
         if can(member, HasInnerValues):
             features = functools.partial(member.inner_features, params)
             made = features(self.rows)
-            if made is not None and share_changed_by_batch(features, self.rows, made):
+            if made is not None and share_changed_by_batch(
+                features, self.rows, made, _HARMLESS_SHIFT
+            ):
                 raise ValueError(batch_fault("A step of its pipeline", "features"))
-        if share_changed_by_batch(self._outputs, self.rows, self.expected[0]) > _HARMLESS_SHARE:
+        if (
+            share_changed_by_batch(self._observe, self.rows, self.expected, _HARMLESS_SHIFT)
+            > _HARMLESS_SHARE
+        ):
             raise ValueError(batch_fault("It", "outputs"))
+
+    def refuse_coarser_floats(self, x: RawInput) -> None:
+        refuse_coarser_floats(self._observe, self.rows, self.expected, x)
 
     def certified(self, member: ModelClass, name: str) -> ModelClass:
         """The class, once it has been seen to behave as it did."""
         with jax.ensure_compile_time_eval():
-            found = self._observe()
-        if len(found) != len(self.expected) or not all(
-            same_values(now, then, rounding_tolerance(then, 1e-4)).all()
-            for now, then in zip(found, self.expected, strict=True)
-        ):
+            found = self._observe(self.rows)
+        if not same_values(found, self.expected, rounding_tolerance(self.expected, 1e-4)).all():
             raise changed_error(name)
         return member
 
-    def _outputs(self, rows: RawInput) -> np.ndarray:
-        return np.asarray(outputs_of(self.member, self.params, rows))
-
-    def _observe(self) -> list[np.ndarray]:
-        # Scores change with a refit even where the predicted labels stay the same.
-        scores = None
+    def _observe(self, rows: RawInput) -> np.ndarray:
+        parts = [np.asarray(outputs_of(self.member, self.params, rows), float)]
+        # Scores change with a refit, or with the batch, even where the labels stay the same.
         if can(self.member, HasInnerValues):
             with contextlib.suppress(Exception):
-                scores = self.member.inner_scores(self.params, self.rows)
-        return [self._outputs(self.rows), *([] if scores is None else [np.arctan(scores)])]
+                scores = self.member.inner_scores(self.params, rows)
+                parts += [] if scores is None else [scipy.special.expit(scores)]
+        return np.hstack([part.reshape(len(part), -1) for part in parts])
 
 
-Guard = RecordGuard | WitnessGuard
+class DecodeGuard:
+    """Holds what a user's own `decode` made of many outputs when it was certified."""
+
+    def __init__(self, loss: Loss) -> None:
+        self.loss = loss
+        self.expected = self._observe()
+
+    def certified(self, member: ModelClass, name: str) -> ModelClass:
+        """The class as it is, once the loss has been seen to behave as it did."""
+        if not all(map(np.allclose, self._observe(), self.expected)):
+            raise changed_error("The loss's decode")
+        return member
+
+    def _observe(self) -> list[np.ndarray]:
+        labels, found = label_total(self.loss), []
+        scores = np.sinh(np.random.RandomState(0).normal(0, 2, (2048, labels)))
+        for outputs in (scores[:, 0], scores):
+            with contextlib.suppress(Exception), jax.ensure_compile_time_eval():
+                found.append(np.asarray(decoded(self.loss, jnp.asarray(outputs, float)), float))
+        return found
+
+
+Guard = RecordGuard | WitnessGuard | DecodeGuard
+
+
+def guards_for_loss(loss: Loss | None) -> tuple[Guard, ...]:
+    """What follows the classes' guards: one for a `decode` of the user's, if there is one."""
+    is_own = loss is not None and not is_ours(defining_class(type(loss), "decode"))
+    return (DecodeGuard(loss),) if loss is not None and is_own and not is_traced(loss) else ()
 
 
 def guard_for(
-    member: ModelClass, params: PyTree, features: Features, rows: RawInput, *, row_by_row: bool
+    member: ModelClass, params: PyTree, data: Data, loss: Loss, *, row_by_row: bool
 ) -> Guard | None:
     """The guard that a model needs, or `None` if none of its code is the user's.
 
     Args:
         member: The model's class.
         params: The model.
-        features: How its rows were read.
-        rows: A few rows in the form that the class takes.
+        data: The certifying rows, in the form that the class takes.
+        loss: The certified loss.
         row_by_row: Whether even a plain Python class was traced a row at a time, as by `Gibbs`.
     """
-    if on_host(member) and not row_by_row:
-        return (
-            None if under_jit() or is_traced(params, rows) else WitnessGuard(member, params, rows)
+    x, y = data
+    if not on_host(member) or (row_by_row and not isinstance(member, Wrapper)):
+        if not holds_users_code((member, params)):
+            return None
+        guard = RecordGuard(
+            member, params, np.concatenate([probe_rows(x.shape[1:]), rows_spread_over(x)])
         )
-    if features.row_shape is None or not holds_users_code((member, params)):
+        # A record says that a callback is made, and nothing of what it computes.
+        if guard.program is None or not _calls_python(guard.program.code.jaxpr):
+            return guard
+    if under_jit() or is_traced(params, x):
         return None
-    return RecordGuard(member, params, features.row_shape)
+    rows = telling_rows(x, y, loss)
+    return WitnessGuard(member, params, rows if takes_raw_rows(member) else jax.device_put(rows))
+
+
+def _calls_python(jaxpr: PyTree) -> bool:
+    names = {equation.primitive.name for equation in jaxpr.eqns}
+    return bool(names & _CALLBACKS) or any(map(_calls_python, subjaxprs(jaxpr)))
 
 
 def as_certified(
     guards: Sequence[Guard | None], position: int, member: ModelClass, name: str
 ) -> ModelClass:
     """The class at `position`, as it was when it was certified. Raises if that is lost."""
-    guard = guards[position] if guards else None
-    return member if guard is None else guard.certified(member, name)
-
-
-def probe_rows(row_shape: tuple[int, ...]) -> np.ndarray:
-    """Fixed, made-up rows of many sizes, on which two functions can be compared."""
-    # Unlike NumPy's newer generators, RandomState is promised never to change its stream.
-    rows = np.random.RandomState(0).uniform(-1, 2, (*row_shape, len(_PROBE_SCALES)))
-    return np.moveaxis((rows * _PROBE_SCALES).astype(np.float32), -1, 0).astype(float_dtype())
-
-
-def same_behaviour(found: np.ndarray, expected: np.ndarray) -> bool:
-    """Whether outputs on `probe_rows` agree, but for what another device may round differently."""
-    if found.shape != expected.shape:
-        return False
-    sizes = np.abs(np.where(np.isfinite(expected), expected, 0)).reshape(8, -1)
-    slack = _PROBE_TOLERANCE * sizes.max(axis=1, keepdims=True)
-    return np.allclose(found.reshape(8, -1), expected.reshape(8, -1), 0, slack, equal_nan=True)
+    for index, guard in enumerate(guards):
+        if guard is not None and (index == position or isinstance(guard, DecodeGuard)):
+            member = guard.certified(member, name)
+    return member
 
 
 def _own_arrays(member: ModelClass) -> list[Array]:

@@ -10,9 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boundjax._contracts.outputs import as_spelled, decoded, outputs_of
+from boundjax._contracts.outputs import as_spelled, decoded, losses_of, outputs_of
 from boundjax._contracts.protocols import ModelClass
+from boundjax._data.arrays import unpack_pair
 from boundjax._data.features import Features
+from boundjax._data.targets import encoded
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.messages import printable
 from boundjax._numerics.packing import unpack
@@ -21,7 +23,7 @@ from boundjax._numerics.requirements import enforce, one_of, positive
 from boundjax._results.assumptions import range_text
 from boundjax._results.charts import Axes, draw_selection
 from boundjax._results.files.saving import write_selection
-from boundjax._results.guards import Guard, as_certified
+from boundjax._results.guards import Guard, WitnessGuard, as_certified, guards_for_loss
 from boundjax._results.table import Row, Summary, as_frame, as_html, as_text
 from boundjax.bounds import Certificate, Status, theorem_name
 from boundjax.losses import Loss
@@ -47,6 +49,10 @@ class Selection:
         posterior: With `Gibbs`, the `Posterior`.
         names: The classes' names.
         method: The method's name.
+        certifying_rows: The positions in x of the rows that the certificates count. With a `Split`,
+            they are positions in its `certify`.
+        total_rows: The number of rows in all, with those that trained or shaped the classes.
+        notes: A sentence for each class that was not trained on the loss itself.
     """
 
     index: jax.Array
@@ -62,6 +68,9 @@ class Selection:
     _errors: tuple[str | None, ...] = static()
     _features: Features = static()
     _guards: tuple[Guard | None, ...] = static(default=())
+    certifying_rows: Array | None = None
+    total_rows: int | None = static(default=None)
+    notes: tuple[str, ...] = static(default=())
 
     @property
     def bound(self) -> jax.Array:
@@ -121,6 +130,36 @@ class Selection:
         """The chosen model's scores or values, before the loss decodes them."""
         return self._run(x, lambda outputs: outputs)
 
+    def __getitem__(self, name: str | int) -> "Selection":
+        """This result with another class as the choice, given by its name or its position.
+
+        All the certificates hold at once, so you may pick any class, for any reason.
+        """
+        if isinstance(name, str) and name not in self.names:
+            raise KeyError(f"There is no class named {name!r}. The names are {list(self.names)}.")
+        position = self.names.index(name) if isinstance(name, str) else range(len(self.names))[name]
+        if self._is_readable() and (cause := self.failures.get(self.names[position])):
+            raise ValueError(printable(f"{self.names[position]} has no certificate. {cause}"))
+        return self._choosing(jnp.array(position))
+
+    def evaluate(self, data: RawInput) -> "pandas.DataFrame":
+        """Measure every class's risk on test rows, and list it beside the class's bound.
+
+        A test risk is an estimate: by chance alone it may lie above a bound that holds.
+
+        Args:
+            data: `(x, y)`: rows that `select` has not seen.
+
+        Returns:
+            The table of `to_frame` with one more column, `test`, which is NaN for a failed class.
+        """
+        frame, (x, y) = self.to_frame(), unpack_pair(data)
+        risks = [
+            np.nan if name in self.failures else self[name]._risk_on(x, y) for name in self.names
+        ]
+        frame.insert(frame.columns.get_loc("bound") + 1, "test", risks)
+        return frame
+
     def simplest(self, tolerance: float, *, by: str = "empirical") -> "Selection":
         """This result with another choice: the simplest class within `tolerance` of the best.
 
@@ -140,7 +179,7 @@ class Selection:
         risks = getattr(self.certificates, by)
         best = risks[choose(risks, self.weights, status)]
         index = choose(jnp.where(risks <= best + tolerance, 0.0, 1.0), self.weights, status)
-        return dataclasses.replace(self, index=index, certificate=entry(self.certificates, index))
+        return self._choosing(index)
 
     def plot(self, ax: Axes = None) -> Axes:
         """Draw each class's empirical risk, penalty and certificate, and return the axes.
@@ -155,7 +194,8 @@ class Selection:
         """The table as a pandas `DataFrame`, with a row for each class, indexed by name.
 
         Its columns are `q`, `empirical`, `penalty`, `bound`, `chosen` and `failure`; with `Gibbs`,
-        also `posterior`.
+        also `posterior`, and with `Occam`, `bits`. Then comes a column for each term of the
+        penalty. The terms are not capped, so for a vacuous bound their sum is larger.
         """
         self._position("to_frame")
         return as_frame(self._summary())
@@ -171,6 +211,13 @@ class Selection:
         """
         self._position("save")
         write_selection(self, path)
+
+    def _choosing(self, index: jax.Array) -> "Selection":
+        return dataclasses.replace(self, index=index, certificate=entry(self.certificates, index))
+
+    def _risk_on(self, x: RawInput, y: Array) -> float:
+        outputs, loss = self.outputs(x), cast(Loss, self.loss)
+        return float(np.asarray(losses_of(loss, outputs, encoded(loss, y))[0], float).mean())
 
     def _repr_html_(self) -> str | None:
         return as_html(self._summary()) if self._is_readable() else None
@@ -202,6 +249,12 @@ class Selection:
             Row(name, q, empirical, bound, failures.get(name), share)
             for name, q, empirical, bound, share in zip(self.names, *columns, shares, strict=True)
         )
+        terms = {name: np.asarray(term).tolist() for name, term in self.certificates.terms.items()}
+        if "bits" in self.certificates.inputs:
+            bits = np.asarray(self.certificates.inputs["bits"]).tolist()
+            rows = tuple(
+                dataclasses.replace(row, bits=each) for row, each in zip(rows, bits, strict=True)
+            )
         certificate = self.certificate
         heading = (
             f"{printable(self.method)} on {int(certificate.n):,} certifying rows, "
@@ -210,7 +263,15 @@ class Selection:
         risk, clipping = _risk_name(self.loss), ""
         if self.loss is not None and self.loss.target_range is not None:
             clipping = f" (with values clipped to {range_text(self.loss)})"
-        return Summary(heading, rows, int(self.index), certificate.sentence(risk + clipping), risk)
+        return Summary(
+            heading,
+            rows,
+            int(self.index),
+            certificate.sentence(risk + clipping),
+            risk,
+            terms,
+            self.notes,
+        )
 
     def _position(self, wanted: str) -> int:
         if is_traced(self.index) or np.ndim(self.index):
@@ -242,6 +303,9 @@ class Selection:
         self._require_models()
 
         def run(position: int) -> jax.Array:
+            guard = self._guards[position] if self._guards else None
+            if isinstance(guard, WitnessGuard) and self._features.preprocess is None:
+                guard.refuse_coarser_floats(x)
             rows = self._features.for_class(self.classes[position], x)
             return finish(outputs_of(self._certified_class(position), self.fits[position], rows))
 
@@ -286,6 +350,7 @@ def _risk_name(loss: Loss | None) -> str:
 
 def with_guards(result: Selection, guards: tuple[Guard | None, ...]) -> Selection:
     """The result, and its posterior, predicting through these guards."""
+    guards += guards_for_loss(result.loss)
     if not any(guards):
         return result
     posterior = result.posterior and dataclasses.replace(result.posterior, _guards=guards)

@@ -25,6 +25,7 @@ class Row:
     bound: float
     problem: str | None
     posterior: float | None = None
+    bits: float | None = None
 
     @property
     def penalty(self) -> float:
@@ -40,10 +41,16 @@ class Summary:
     chosen: int
     conclusion: str
     risk: str
+    terms: dict[str, list[float]]
+    notes: tuple[str, ...]
 
     @property
     def has_posterior(self) -> bool:
         return self.rows[0].posterior is not None
+
+    @property
+    def has_bits(self) -> bool:
+        return self.rows[0].bits is not None
 
 
 def as_text(summary: Summary) -> str:
@@ -58,7 +65,7 @@ def as_text(summary: Summary) -> str:
         aligned = (figure.rjust(width) for figure, width in zip(figures, widths[1:], strict=True))
         marker = "*" if position == summary.chosen else " "
         lines.append(f"{marker} {name.ljust(widths[0])}  {'  '.join(aligned)}")
-    return "\n".join([*lines, *_failures(summary), summary.conclusion])
+    return "\n".join([*lines, *_remarks(summary), summary.conclusion])
 
 
 def as_html(summary: Summary) -> str:
@@ -81,7 +88,7 @@ def as_html(summary: Summary) -> str:
             f"<table><thead>{line('th', '', 'class', _header(summary))}</thead><tbody>",
             *rows,
             "</tbody></table>",
-            *(f"<p>{html.escape(failure)}</p>" for failure in _failures(summary)),
+            *(f"<p>{html.escape(remark)}</p>" for remark in _remarks(summary)),
             f"<p><strong>{html.escape(summary.conclusion)}</strong></p>",
             "</div>",
         ]
@@ -94,11 +101,16 @@ def as_frame(summary: Summary) -> PyTree:
         {
             "q": row.q,
             **({"posterior": row.posterior} if summary.has_posterior else {}),
+            **({"bits": row.bits if row.problem is None else math.nan} if summary.has_bits else {}),
             "empirical": row.empirical if row.problem is None else math.nan,
             "penalty": row.penalty if row.problem is None else math.nan,
             "bound": row.bound,
             "chosen": position == summary.chosen,
             "failure": row.problem,
+            **{
+                name: term[position] if row.problem is None else math.nan
+                for name, term in summary.terms.items()
+            },
         }
         for position, row in enumerate(summary.rows)
     ]
@@ -131,11 +143,20 @@ def _shared_start(first: str, last: str) -> int:
 
 
 def _header(summary: Summary) -> list[str]:
-    return ["q", *["posterior"] * summary.has_posterior, "empirical", "penalty", "bound"]
+    return [
+        "q",
+        *["posterior"] * summary.has_posterior,
+        *["bits"] * summary.has_bits,
+        "empirical",
+        "penalty",
+        "bound",
+    ]
 
 
 def _figures(row: Row) -> list[str]:
     weights = [f"{weight:.3g}" for weight in (row.q, row.posterior) if weight is not None]
+    if row.bits is not None:
+        weights.append("-" if row.problem is not None else f"{row.bits:,.0f}")
     if row.problem is not None:
         return [*weights, "-", "-", "failed"]
     return [*weights, _figure(row.empirical), _figure(row.penalty), format_up(row.bound)]
@@ -145,10 +166,10 @@ def _figure(value: float) -> str:
     return f"{value:#.4g}".rstrip(".").replace("e+0", "e+").replace("e-0", "e-")
 
 
-def _failures(summary: Summary) -> list[str]:
+def _remarks(summary: Summary) -> list[str]:
     names = short_names(row.name for row in summary.rows)
     return [
         textwrap.shorten(printable(f"{name} failed: {row.problem}"), _LONGEST_PROBLEM)
         for name, row in zip(names, summary.rows, strict=True)
         if row.problem is not None
-    ]
+    ] + [*map(printable, summary.notes)]

@@ -23,6 +23,9 @@ from boundjax.bounds._complexities import (
     vc_complexity,
     vector_contraction,
 )
+from boundjax.bounds._counting import GHOSTS as GHOSTS
+from boundjax.bounds._counting import counting_certificate as counting_certificate
+from boundjax.bounds._description import description_certificate as description_certificate
 from boundjax.bounds._holdout import holdout_certificate
 from boundjax.bounds._inversions import binomial_inverse, kl_inverse
 from boundjax.bounds._objective import pac_bayes_objective as pac_bayes_objective

@@ -16,7 +16,8 @@ from boundjax.losses._classification import (
     Ramp,
     ZeroOne,
 )
-from boundjax.losses._regression import Absolute, RegressionLoss, Squared
+from boundjax.losses._regression import Absolute, Pinball, RegressionLoss, Squared
+from boundjax.losses._regression import ClippedLoss as ClippedLoss
 
 __all__ = [
     "Absolute",
@@ -25,6 +26,7 @@ __all__ = [
     "ClassificationLoss",
     "ClippedCrossEntropy",
     "Loss",
+    "Pinball",
     "Ramp",
     "RegressionLoss",
     "Squared",

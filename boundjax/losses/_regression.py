@@ -1,31 +1,24 @@
 """Losses for real values, which are bounded by clipping predictions and targets to a range."""
 
 import dataclasses
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self, cast
 
 import jax
 import jax.numpy as jnp
 
 from boundjax._numerics.pytrees import Array, PyTree, Scalar, pytree
-from boundjax._numerics.requirements import Requirement, ordered
+from boundjax._numerics.requirements import Requirement, ordered, probability
 from boundjax.losses._base import Loss
 
 
-@pytree
-class RegressionLoss(Loss):
-    """|prediction − target| ** power, with both clipped to [low, high].
+class ClippedLoss(Loss):
+    """A loss for values, with predictions and targets clipped to a range from `low` to `high`."""
 
-    `select` takes an end that is not given from the `fit` rows.
-    """
-
-    low: Scalar | None = None
-    high: Scalar | None = None
-    power: ClassVar[int]
     predicts = "values"
 
-    def __call__(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
-        error = jnp.abs(self.decode(outputs) - jnp.clip(y, *self.ends))
-        return jnp.minimum(error**self.power, self.range[1])
+    if TYPE_CHECKING:
+        low: Scalar | None
+        high: Scalar | None
 
     @property
     def has_ends(self) -> bool:
@@ -37,16 +30,12 @@ class RegressionLoss(Loss):
         """`low` and `high` as arrays."""
         if not self.has_ends:
             name = type(self).__name__
-            raise ValueError(f"{name} needs the targets' range here: pass {name}(low, high).")
+            raise ValueError(f"{name} needs the targets' range here: pass its low and high.")
         return jnp.asarray(self.low, float), jnp.asarray(self.high, float)
 
     @property
     def target_range(self) -> tuple[jax.Array, jax.Array]:
         return self.ends
-
-    @property
-    def error_power(self) -> int | None:
-        return self.power
 
     def with_ends_of(self, y: Array) -> Self:
         """This loss, with each end that was not given taken from the targets `y`."""
@@ -58,7 +47,33 @@ class RegressionLoss(Loss):
             high = high + flat * (low - high + 1 + abs(low))
         elif self.low is None:
             low = low - flat * (low - high + 1 + abs(high))
-        return dataclasses.replace(self, low=low, high=high)
+        return dataclasses.replace(cast(PyTree, self), low=low, high=high)
+
+    def decode(self, outputs: jax.Array) -> jax.Array:
+        return jnp.clip(_values(outputs), *self.ends)
+
+    def requirements(self) -> list[Requirement]:
+        return [ordered(self.low, self.high)] if self.has_ends else []
+
+
+@pytree
+class RegressionLoss(ClippedLoss):
+    """|prediction − target| ** power, with both clipped to [low, high].
+
+    `select` takes an end that is not given from the `fit` rows.
+    """
+
+    low: Scalar | None = None
+    high: Scalar | None = None
+    power: ClassVar[int]
+
+    def __call__(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
+        error = jnp.abs(self.decode(outputs) - jnp.clip(y, *self.ends))
+        return jnp.minimum(error**self.power, self.range[1])
+
+    @property
+    def error_power(self) -> int | None:
+        return self.power
 
     @property
     def range(self) -> tuple[Scalar, Scalar]:
@@ -69,9 +84,6 @@ class RegressionLoss(Loss):
     def convex(self) -> bool:
         return self.power >= 1
 
-    def decode(self, outputs: jax.Array) -> jax.Array:
-        return jnp.clip(_values(outputs), *self.ends)
-
     def surrogate(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
         """The same error with nothing clipped."""
         return jnp.abs(_values(outputs) - y) ** self.power
@@ -79,9 +91,6 @@ class RegressionLoss(Loss):
     def lipschitz(self, width: int) -> Scalar | None:
         low, high = self.ends
         return self.power * (high - low) ** (self.power - 1) if self.power >= 1 else None
-
-    def requirements(self) -> list[Requirement]:
-        return [ordered(self.low, self.high)] if self.has_ends else []
 
 
 @pytree
@@ -100,6 +109,51 @@ class Absolute(RegressionLoss):
     """The absolute error, with predictions and targets clipped to [low, high]."""
 
     power: ClassVar[int] = 1
+
+
+@pytree
+class Pinball(ClippedLoss):
+    """The loss whose best prediction is a quantile of the target.
+
+    A prediction that is too low by d costs `quantile` · d, and one that is too high
+    (1 − `quantile`) · d. Predictions and targets are first clipped to [low, high].
+
+    Args:
+        quantile: The quantile to predict, strictly between 0 and 1.
+        low: The least value. By default, `select` takes it from the `fit` rows.
+        high: The greatest value, likewise.
+
+    >>> bj.losses.Pinball(0.75, 0.0, 10.0)(jnp.array([1.0, 9.0]), jnp.array([5.0, 5.0])).tolist()
+    [3.0, 1.0]
+    """
+
+    quantile: Scalar
+    low: Scalar | None = None
+    high: Scalar | None = None
+
+    def __call__(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
+        losses = Pinball.surrogate(self, self.decode(outputs), jnp.clip(y, *self.ends))
+        return jnp.minimum(losses, self.range[1])
+
+    @property
+    def range(self) -> tuple[Scalar, Scalar]:
+        low, high = self.ends
+        return 0.0, (high - low) * Pinball.lipschitz(self, 1)
+
+    @property
+    def convex(self) -> bool:
+        return True
+
+    def surrogate(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
+        """The same loss with nothing clipped."""
+        shortfall = y - _values(outputs)
+        return jnp.maximum(self.quantile * shortfall, (self.quantile - 1) * shortfall)
+
+    def lipschitz(self, width: int) -> Scalar:
+        return jnp.maximum(self.quantile, 1 - self.quantile)
+
+    def requirements(self) -> list[Requirement]:
+        return [probability("quantile", self.quantile, 0.9), *super().requirements()]
 
 
 def _values(outputs: jax.Array) -> jax.Array:

@@ -24,4 +24,6 @@ def write_selection(result: "Selection", path: str | os.PathLike[str]) -> None:
         "supplied": places,
         "behaviour": encoder.encode(supplied.behaviour(result, places)),
     }
+    if (probes := supplied.probes_in_range(result)) is not None:
+        document["in_range"] = encoder.encode((probes, supplied.behaviour(result, places, probes)))
     write_archive(Path(path), document, encoder.arrays)

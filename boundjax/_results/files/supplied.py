@@ -17,7 +17,8 @@ from boundjax._numerics.packing import pack
 from boundjax._numerics.pytrees import Array, PyTree, RawInput
 from boundjax._numerics.settings import float_dtype
 from boundjax._results.files.tree import Mismatch, Unsavable, foreign_parts, own_name
-from boundjax._results.guards import probe_rows, same_behaviour
+from boundjax._results.guards import RecordGuard
+from boundjax._results.probes import probe_rows, same_behaviour
 from boundjax.losses import Loss
 
 if TYPE_CHECKING:
@@ -35,7 +36,9 @@ def suppliable_parts(result: "Selection") -> dict[str, PyTree]:
     for position, (member, fit) in enumerate(zip(result.classes, result.fits, strict=True)):
         # What plain Python code builds cannot be had again without running it on the data.
         if on_host(member) and can(member, Shapeable):
-            raise Unsavable(f"{result.names[position]}, an estimator fitted outside JAX")
+            raise Unsavable(
+                f"{result.names[position]}, an estimator or a transformer fitted outside JAX"
+            )
         parts.update(foreign_parts(member, f"classes.{position}"))
         if not on_host(member):
             parts.update(foreign_parts(fit, f"fits.{position}"))
@@ -103,14 +106,22 @@ def _target_dtypes(loss: Loss) -> list[np.dtype]:
     return [np.dtype(np.int32)] if loss.labels is not None else [float_dtype(), np.dtype(np.int32)]
 
 
-def behaviour(result: "Selection", places: list[str]) -> dict[str, np.ndarray]:
-    """What the loss and each model that needs a supplied part do on some fixed, made-up rows.
+def probes_in_range(result: "Selection") -> np.ndarray | None:
+    """The made-up rows that span the certifying rows' range, if any class has recorded code."""
+    records = (guard for guard in result._guards if isinstance(guard, RecordGuard))
+    return next((np.split(guard.probes, 2)[1] for guard in records), None)
+
+
+def behaviour(
+    result: "Selection", places: list[str], x: np.ndarray | None = None
+) -> dict[str, np.ndarray]:
+    """What the loss and each model that needs a supplied part do on x, or on some fixed rows.
 
     Names and source code change harmlessly; what a function computes must not.
     """
     if result._features.row_shape is None or not places:
         return {}
-    x, loss = probe_rows(result._features.row_shape), result.loss
+    x, loss = probe_rows(result._features.row_shape) if x is None else x, result.loss
     assert loss is not None
     found = {}
     for position, (member, fit) in enumerate(zip(result.classes, result.fits, strict=True)):

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from boundjax._classes.polynomial import Polynomial
 from boundjax._data.features import Features
 from boundjax._numerics.exports import PUBLIC_TYPES
 from boundjax._numerics.labels import Labels
@@ -25,7 +26,12 @@ from boundjax._sampling.scored import ScoredParticles
 Node = Any
 """A value as JSON holds it."""
 
-_PRIVATE_TYPES = {"Features": Features, "Labels": Labels, "Ledger": ScoredParticles}
+_PRIVATE_TYPES = {
+    "Features": Features,
+    "Labels": Labels,
+    "Ledger": ScoredParticles,
+    "Polynomial": Polynomial,
+}
 RENAMED_FIELDS = {"_ledger": "_scored"}
 """The names that fields have in saved files and released pickles, and their names today."""
 # A file's guards are made again when it is loaded.

@@ -1,0 +1,190 @@
+"""Selection by description length, or Occam's razor (N2)."""
+
+import math
+from typing import ClassVar, NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+
+from boundjax._compression.layout import Layout, Subspace
+from boundjax._compression.search import Search, best_code
+from boundjax._compression.training import sparse_vectors
+from boundjax._contracts.capabilities import can, missing_for, on_host
+from boundjax._contracts.outputs import losses_of, outputs_of
+from boundjax._contracts.protocols import Climbable, Data, HasCodedPart, HasSuprema, ModelClass
+from boundjax._data.problem import Problem, Task
+from boundjax._methods.holdout import resolve_inequality, summarised
+from boundjax._methods.method import Method, Outcome, reserve_requirement
+from boundjax._methods.runs import Runs, run_classes
+from boundjax._numerics.compiling import compiled
+from boundjax._numerics.packing import pack, unpack
+from boundjax._numerics.pytrees import Array, PyTree, Scalar, pytree, static
+from boundjax._numerics.requirements import Requirement, whole
+from boundjax._numerics.rounding import round_up
+from boundjax._numerics.status import Status, first_fault
+from boundjax.bounds import Certificate, description_certificate, rank_by_bound
+from boundjax.losses import Loss
+
+
+@pytree
+class Occam(Method):
+    """Train every class on the certifying rows, and charge each model for its length in bits.
+
+    Each model is fitted, trained on towards few and coarse weights, and rounded to a code. The
+    class with the least bound is chosen. It works for any JAX model and any bounded loss, and is
+    tightest where a few dozen weights do well.
+
+    Args:
+        reserve: The share of rows set aside to shape the classes; `None` takes what they ask for.
+        steps: The number of minibatches that train the weights towards a short code.
+        subspace: If given, the weights move from their random start in only this many random
+            directions, so that a large network is described by few numbers.
+
+    >>> x = np.linspace(-1, 1, 1000)
+    >>> result = bj.select([bj.Logistic(1.0)], (x, x > 0), method=bj.Occam(steps=0))
+    >>> bool(result.certificate.inputs["bits"] < 16), bool(result.bound < 0.02)
+    (True, True)
+    """
+
+    reserve: float | None = static(default=None)
+    steps: int = static(default=1500, kw_only=True)
+    subspace: int | None = static(default=None, kw_only=True)
+
+    _retrains: ClassVar[bool] = True
+
+    def fit_share(self, wanted: float) -> float:
+        return wanted if self.reserve is None else self.reserve
+
+    def requirements(self, loss: Loss) -> list[Requirement]:
+        dimension = (
+            []
+            if self.subspace is None
+            else [whole("subspace", self.subspace), whole("steps", self.steps)]
+        )
+        return [reserve_requirement(self.reserve), whole("steps", self.steps, 0), *dimension]
+
+    def obstacle(self, member: ModelClass, loss: Loss) -> str | None:
+        if lack := super().obstacle(member, loss) or lacks_code(member, loss):
+            return lack
+        if self.subspace is not None and not can(member, Climbable):
+            return "random initial weights for a subspace to pass through (leave subspace=None)"
+        return None
+
+    def run(self, problem: Problem) -> Outcome:
+        return certify_codes(problem, run_classes(problem, _train_and_code, self))
+
+
+class Described(NamedTuple):
+    """All that the certificate needs to know of one coded model."""
+
+    bits: jax.Array
+    empirical: jax.Array
+    summary: dict[str, jax.Array]
+    status: jax.Array
+
+
+def lacks_code(member: ModelClass, loss: Loss) -> str | None:
+    """What keeps a class's models from being coded, if anything."""
+    if on_host(member) or can(member, HasSuprema):
+        return "weights in JAX that can be trained and rounded"
+    return missing_for(member, "description", loss)
+
+
+def coded_part(member: ModelClass, params: PyTree) -> tuple[PyTree, PyTree]:
+    """The part of a model that must be coded, and the centre to code it around, or `None`."""
+    return member.coded_part(params) if can(member, HasCodedPart) else (params, None)
+
+
+def round_and_score(member: ModelClass, task: Task, packed: PyTree) -> tuple[PyTree, Described]:
+    """The best code near a given model, with no training."""
+    params, centre = coded_part(member, unpack(packed))
+    layout = Layout(params, centre)
+    return _best_of(
+        member, Search(layout, layout.model, member.apply, task), layout.offsets(params)[None]
+    )
+
+
+def certify_codes(problem: Problem, runs: Runs) -> Outcome:
+    task = problem.task
+    certificates, criterion = _certify(
+        runs.stacked(lambda result: result[1]),
+        runs.status,
+        problem.weights,
+        len(task.certify[1]),
+        task.delta,
+        *task.loss.range,
+        inequality=_inequality(task.loss),
+    )
+    return Outcome(
+        runs.classes, runs.each(lambda result: result[0]), certificates, criterion, runs.errors
+    )
+
+
+def _inequality(loss: Loss) -> str:
+    return resolve_inequality("auto", counts_errors=loss.is_zero_one)
+
+
+def _train_and_code(member: ModelClass, task: Task, method: Occam) -> tuple[PyTree, Described]:
+    start_key, subspace_key, training_key = jax.random.split(task.key, 3)
+    if method.subspace is None:
+        params, centre = coded_part(member, member.fit(task.certify, loss=task.loss, key=start_key))
+        layout = Layout(params, centre)
+        search, start = Search(layout, layout.model, member.apply, task), layout.offsets(params)
+        sizes = layout.typical_sizes(Layout(params).offsets(params))
+        units = layout.spread(jnp.where(sizes > 0, sizes, 1))
+    else:
+        # The subspace is no part of the code, so it must be made without a look at the rows.
+        blank = cast(Data, tuple(jnp.zeros_like(part[:1]) for part in task.certify))
+        origin = cast(Climbable, member).initial_params(blank, loss=task.loss, key=start_key)
+        subspace = Subspace(coded_part(member, origin)[0], method.subspace, subspace_key)
+        start, units = jnp.zeros(method.subspace), jnp.ones(method.subspace)
+        search = Search(Layout(start), subspace.model, member.apply, task)
+    return _best_of(
+        member, search, sparse_vectors(search, start, units, method.steps, training_key)
+    )
+
+
+def _best_of(member: ModelClass, search: Search, vectors: jax.Array) -> tuple[PyTree, Described]:
+    (x, y), loss = search.task.certify, search.task.loss
+    coded = jax.lax.stop_gradient(
+        best_code(search, jax.lax.stop_gradient(vectors), search.task.key)
+    )
+    # The barrier makes the weights that are scored the very ones that are returned.
+    params = jax.lax.optimization_barrier(pack(search.model(search.vector(coded))))
+    losses, diverged = losses_of(loss, outputs_of(member, params, x), y)
+    empirical, summary, in_range = summarised(losses, loss, _inequality(loss))
+    status = first_fault(
+        (jnp.isfinite(vectors[0]).all() & ~diverged, Status.FIT_FAILED),
+        (in_range, Status.BAD_LOSSES),
+    )
+    return params, Described(round_up(search.nats(coded) / math.log(2)), empirical, summary, status)
+
+
+@compiled("inequality")
+def _certify(
+    described: Described,
+    status: jax.Array,
+    weights: Array,
+    rows: int,
+    delta: Scalar,
+    low: Scalar,
+    high: Scalar,
+    *,
+    inequality: str,
+) -> tuple[Certificate, jax.Array]:
+    def certify(one: Described, status: jax.Array, q: Array) -> Certificate:
+        certificate = description_certificate(
+            one.empirical,
+            one.bits,
+            n=rows,
+            delta=delta,
+            q=q,
+            low=low,
+            high=high,
+            inequality=inequality,
+            **one.summary,
+        )
+        return certificate.voided(status).voided(one.status)
+
+    certificates = jax.vmap(certify)(described, status, weights)
+    return certificates, rank_by_bound(certificates)
