@@ -1,8 +1,16 @@
-"""Numbers in, number out: every theorem as a pure function, rounded away from the model.
+"""The theorems behind boundjax's certificates, as pure functions of numbers.
 
-Everything here works under `jit`, `vmap` and `grad`, and no value raises an error. Given a bad one,
-a `*_certificate` is vacuous and has a `Status`, an inversion returns 1, and a statement returns
-infinity or a vacuous bound. The labels V1 to G6 are those of the manual's page on theory.
+Use them to certify a model whose losses you computed yourself, or to plan how much data you need.
+They work under `jit`, `vmap` and `grad`, and round so that a bound is never too low.
+
+A model's *true risk* is its expected loss on a new row. A *certificate* bounds it from the data. An
+*oracle inequality* compares a selection rule with one that knows the best class; it takes true
+risks, so it serves for planning. A class's *prior weight* q is its share of the failure probability
+δ. The weights are fixed before the data is seen, and sum to at most 1.
+
+An invalid value never raises an error. A `*_certificate` function then returns the trivial bound
+with a `Status`, an inversion returns 1, and any other function returns infinity or a trivial bound.
+Labels such as V1 and R5 refer to docs/theory.md.
 """
 
 from boundjax._numerics.exports import publish

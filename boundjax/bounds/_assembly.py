@@ -15,12 +15,12 @@ from boundjax.bounds._certificate import Certificate
 
 INDEPENDENT = "The certifying rows are independent draws from the distribution of future data."
 
-# A mean of losses that was rounded outwards may leave their range by this share of its ends.
+# Rounding may push a mean outside the loss's range, by up to this share of |low| + |high|.
 _OVERSHOOT = 1e-4
 
 
 class Setting(NamedTuple):
-    """The numbers that every theorem takes, with harmless stand-ins for any that are bad."""
+    """The arguments that every theorem takes, with safe values in place of invalid ones."""
 
     empirical: jax.Array
     n: jax.Array
@@ -41,7 +41,7 @@ class Setting(NamedTuple):
 
     @property
     def nats(self) -> jax.Array:
-        """ln(1/(qδ)), from above: the product itself may underflow."""
+        """An upper bound on ln(1/(qδ)). The logarithms are added, since qδ may underflow."""
         return log_inverse(self.q) + log_inverse(self.delta)
 
     def rescale(self, unit: jax.Array) -> jax.Array:

@@ -25,14 +25,14 @@ from boundjax._numerics.rounding import (
 # Losses are summarised on the points (j / CELLS)², which crowd near 0, as squared errors do.
 CELLS = 128
 GRID = (np.arange(CELLS + 1) / CELLS) ** 2
-# A row is split into this many parts, and this many rows are summed at a time: int32 holds that.
+# Each row counts as this many integer parts. Summing this many rows at a time fits in int32.
 _PARTS = 2**15
 
 # Bet j stakes min(cap, scale · √(2 (ln(1/δ) + 1) / n) · ((1 − r)/r)^power) of its wealth. Scale 1
-# and power 1/2 suit 0-1 losses, power 1 a variance that falls like r², and large scales a small
-# variance. Any table is valid if its weights sum to 1 (for G6, each at least 0.05), its powers lie
-# in [0, 1] and its caps are under 1. Saved certificates are recomputed with this one: a change
-# needs a new JSON version.
+# and power 1/2 suit 0-1 losses, power 1 suits a variance that falls like r², and large scales suit
+# a small variance. Any table is valid if its weights sum to 1, its powers lie in [0, 1] and its
+# caps are under 1. The single-particle bound (G6) also needs each weight to be at least 0.05. Saved
+# certificates are recomputed with this table, so a change needs a new JSON version.
 _ALL_IN = 1 - 2**-14
 BETS = np.array(
     [
@@ -47,15 +47,16 @@ BETS = np.array(
     ]
 )
 
-_GAIN_ULPS = 32  # the error of one bet's gain on one point
-_SUM_ULPS = 160  # that of a histogram's mass, a logarithm, and a sum over the grid in any order
-_MIXTURE_MARGIN = 4e-6  # that of the mixture's logarithm
+_GAIN_ULPS = 32  # covers rounding in one bet's gain on one point
+_SUM_ULPS = 160  # covers the histogram's counts, the logarithm, and the sum over the grid
+_MIXTURE_MARGIN = 4e-6  # covers rounding in the mixture's logarithm
 
 
 def histogram(losses: jax.Array) -> jax.Array:
-    """Rows at each point of `GRID`, with each loss in [0, 1] split between its two neighbours.
+    """Count the losses at each point of `GRID`, splitting each between its two neighbours.
 
-    The split keeps the mean, or raises it, and so can only lower a concave log-wealth.
+    The split keeps the mean or raises it. The log wealth is concave and decreasing in the loss, so
+    the split can only lower it, which keeps the bound valid.
     """
     n = losses.shape[0]
     scaled = round_up(losses, 2) * CELLS**2
@@ -72,7 +73,7 @@ def histogram(losses: jax.Array) -> jax.Array:
 
 
 def _wealth_excess(risk: jax.Array, rows: jax.Array, n: jax.Array, nats: jax.Array) -> jax.Array:
-    """ln(wealth at `risk`) − ln(1/δ), from below."""
+    """A lower bound on ln(wealth) − ln(1/δ), for the bets against `risk`."""
     weights, scales, powers, caps = map(as_float, BETS.T)
     stakes = scales * jnp.sqrt(2 * (nats + 1) / n) * ((1 - risk) / risk) ** powers
     gains = jnp.minimum(stakes, caps)[:, None] * ((risk - as_float(GRID)) / (1 - risk))
@@ -90,17 +91,21 @@ def betting_limit(rows: jax.Array, n: ArrayLike, nats: jax.Array) -> jax.Array:
 
 @compiled()
 def betting_bound(losses: ArrayLike, delta: ArrayLike) -> jax.Array:
-    """The least r at which Σ_j w_j Π_i (1 + λ_j(r) (r − loss_i)) reaches 1/δ.
+    """Bound the true mean of losses in [0, 1], tightly when their variance is small.
 
-    With probability 1 − δ the true mean is at most this, whatever the order of the rows. It adapts
-    to the variance of the losses. Bad values give 1.
+    The betting bound (V3) tests each candidate risk r by betting, row after row, that the loss
+    falls below r. The result is the least r at which the bets multiply their stake by 1/δ. It does
+    not depend on the order of the rows.
 
     Args:
         losses: Independent losses in [0, 1] along the last axis; other axes are a batch.
         delta: The chance that the bound may fail, in (0, 1); it broadcasts with the batch.
 
+    Returns:
+        A number that is at least the true mean with probability 1 − δ. Invalid values give 1.
+
     >>> losses = jnp.linspace(0.09, 0.11, 1000)
-    >>> print(f"{betting_bound(losses, 0.05):.2f}")
+    >>> print(f"{bj.bounds.betting_bound(losses, 0.05):.2f}")
     0.10
     """
     losses = jnp.atleast_1d(as_float(losses))

@@ -18,7 +18,11 @@ from boundjax.bounds._theorems import THEOREMS, theorem_name
 
 @pytree
 class Certificate:
-    """With probability at least 1 − `delta`, the true risk is at most `bound`.
+    """A guarantee: with probability at least 1 − `delta`, the true risk is at most `bound`.
+
+    The true risk is the model's expected loss on a new row. The certifying rows are those from
+    which the bound was computed. A certificate is *vacuous* if its bound is no better than `high`,
+    and *void* if a check of its inputs failed. Print it to see how the bound arose.
 
     Attributes:
         bound: The certified risk, rounded up; `high` if it is vacuous or void.
@@ -28,14 +32,13 @@ class Certificate:
         status: A `Status`; any but `OK` voids the certificate.
         low: The least value of the loss.
         high: The greatest value of the loss.
-        inputs: Whatever else the theorem was given.
+        inputs: The theorem's other arguments, by name.
         terms: What the theorem adds to `empirical`, before the cap at `high`.
-        shares: The parts of `delta` that this bound spends.
-        theorem: The theorem's label in the manual's page on theory.
+        shares: How much of `delta` each step of this bound spends.
+        theorem: The theorem's label in docs/theory.md, such as `"V3 binomial"`.
         assumptions: What must be true for the bound to hold.
 
-    >>> from boundjax.bounds import holdout_certificate
-    >>> certificate = holdout_certificate(jnp.zeros(20), delta=0.05, inequality="binomial")
+    >>> certificate = bj.certify([False] * 20, delta=0.05)
     >>> certificate.sentence()
     'With confidence 95%, the true risk is at most 0.1392.'
     """
@@ -54,30 +57,66 @@ class Certificate:
     assumptions: tuple[str, ...] = static(default=())
 
     def voided(self, status: ArrayLike) -> "Certificate":
-        """This certificate, made void where `status` is not `OK`. An earlier cause is kept."""
+        """Mark the certificate as failed, if a check of your own did not pass.
+
+        Args:
+            status: The result of the check, as a `Status`. It may be traced.
+
+        Returns:
+            A copy whose bound is `high` unless `status` is `OK`. An earlier failure is kept.
+        """
         bound, cause = _void(self.bound, self.high, self.status, status)
         return dataclasses.replace(self, bound=bound, status=cause)
 
     def assuming(self, *sentences: str) -> "Certificate":
-        """This certificate, with further assumptions on record."""
+        """Record further conditions on which the bound depends.
+
+        Args:
+            *sentences: The conditions, in words.
+
+        Returns:
+            A copy with the sentences added to `assumptions`.
+        """
         assumptions = tuple(dict.fromkeys(self.assumptions + sentences))
         return dataclasses.replace(self, assumptions=assumptions)
 
     def recompute(self) -> jax.Array:
-        """The bound, computed again from the inputs alone. A void certificate gives `high`."""
+        """Compute the bound again from the stored inputs, to check it.
+
+        Returns:
+            The bound, or `high` if the certificate is void.
+        """
         return _recompute(self)
 
     def to_json(self) -> str:
-        """Every field as strict JSON, from which `from_json` and `recompute` need nothing else."""
+        """Return the certificate as strict JSON, with everything that `recompute` needs."""
         return encode(vars(self))
 
     @classmethod
     def from_json(cls, text: str) -> "Certificate":
-        """Read what `to_json` wrote. The stored bound is taken on trust: `recompute` checks it."""
+        """Read a certificate that was exported. Call `recompute` to check its stored bound.
+
+        Args:
+            text: What `to_json` returned.
+
+        Returns:
+            The certificate.
+
+        >>> text = bj.certify([False] * 20).to_json()
+        >>> bj.bounds.format_up(bj.Certificate.from_json(text).recompute())
+        '0.1392'
+        """
         return cls(**decode(text))
 
     def sentence(self, risk: str = "risk") -> str:
-        """The claim in one plain sentence, in which `risk` names what is bounded."""
+        """State the claim in one plain sentence, for a report or a log.
+
+        Args:
+            risk: What to call the quantity that is bounded, such as `"error rate"`.
+
+        Returns:
+            The sentence. For a void certificate it gives the cause and the remedy.
+        """
         if not self._is_readable():
             return repr(self)
         status, bound = Status(int(self.status)), format_up(self.bound)
@@ -163,13 +202,13 @@ def _lower(clause: str) -> str:
 
 
 def rank_by_bound(certificates: Certificate) -> jax.Array:
-    """The bounds, with those that are vacuous put in the order of their empirical risks."""
+    """A sort key: the bound, with ties between vacuous bounds broken by the empirical risk."""
     excess = certificates.empirical - certificates.low
     return certificates.bound + jnp.where(certificates.bound < certificates.high, 0, excess)
 
 
 def penalty_alone(certificates: Certificate) -> jax.Array:
-    """The bounds that models with the least loss on every row would get, by the same theorem."""
+    """The bound that each theorem would give to a model whose loss is `low` on every row."""
     if certificates.theorem not in THEOREMS:
         return certificates.low
     inputs = dict(certificates.inputs)

@@ -1,4 +1,4 @@
-"""Upper bounds on a class's Rademacher complexity: VC theory, R6 and R7."""
+"""Upper bounds on a class's Rademacher complexity that need no optimisation (V2, R6, R7)."""
 
 import math
 
@@ -22,15 +22,20 @@ from boundjax.bounds._formula import formula
 
 @compiled()
 def vc_complexity(dimension: ArrayLike, n: ArrayLike) -> jax.Array:
-    """min(16 √(d/n), √(d ln(en/d) / 2n) if n ≥ d, 1/2): the 0-1 loss's complexity, from above.
+    """Bound the Rademacher complexity of the 0-1 loss from a class's VC dimension.
 
-    It bounds both R̂ and R_n. Bad values give 1/2, which makes any certificate vacuous.
+    The bound is the least of 16 √(d/n), 1/2 and, if n ≥ d, √(d ln(en/d) / 2n). It holds for the
+    complexity on any sample, and so for its expectation.
 
     Args:
         dimension: The VC dimension d of a class of binary classifiers.
         n: The number of rows.
 
-    >>> print(f"{vc_complexity(3, 10_000):.4f}")
+    Returns:
+        An upper bound on the complexity. Invalid values give 1/2, which makes a certificate
+        vacuous.
+
+    >>> print(f"{bj.bounds.vc_complexity(3, 10_000):.4f}")
     0.0370
     """
     d, n = as_float(dimension), as_float(n)
@@ -45,17 +50,22 @@ def vc_complexity(dimension: ArrayLike, n: ArrayLike) -> jax.Array:
 def covering_ball(
     norm: ArrayLike, *, smallest: ArrayLike, ratio: ArrayLike
 ) -> tuple[jax.Array, jax.Array]:
-    """The radius cρ and the weight 1/(J(J+1)) that a model of any norm pays for (R7).
+    """The radius and prior weight to use for a model whose norm was not limited in advance.
 
-    Here ρ = max(norm, r₀) and J = 2 + log_c(ρ/r₀). The radius is rounded up and the weight down.
-    Bad values give an infinite radius and a weight of 0.
+    Fix nested balls with radii r₀, c r₀, c² r₀, … before seeing the data. With ρ = max(`norm`, r₀)
+    and J = 2 + log_c(ρ/r₀), the smallest ball that holds the model has a radius of at most cρ and a
+    weight of at least 1/(J(J+1)). Both are continuous in the norm, which gives a differentiable
+    penalty (R7).
 
     Args:
         norm: The model's norm, exactly or from above.
         smallest: The first radius r₀ > 0 of the nested balls, fixed in advance.
         ratio: The ratio c > 1 of successive radii, fixed in advance.
 
-    >>> radius, weight = covering_ball(4.0, smallest=1.0, ratio=2.0)
+    Returns:
+        The radius, rounded up, and the weight, rounded down. Invalid values give infinity and 0.
+
+    >>> radius, weight = bj.bounds.covering_ball(4.0, smallest=1.0, ratio=2.0)
     >>> print(f"{radius:.3f} {weight:.3f}")
     8.000 0.050
     """
@@ -74,13 +84,18 @@ def covering_ball(
 
 @formula
 def textbook_vc_complexity(dimension: ArrayLike, n: ArrayLike) -> jax.Array:
-    """16 √(d/n), the bound on R_n in the textbook's examples. `vc_complexity` is never larger.
+    """The textbook's bound on the expected Rademacher complexity of a VC class, 16 √(d/n).
+
+    Use it to reproduce the textbook's examples. `vc_complexity` is never larger.
 
     Args:
         dimension: The VC dimension d of a class of binary classifiers.
         n: The number of rows.
 
-    >>> print(f"{textbook_vc_complexity(4, 10_000):.2f}")
+    Returns:
+        An upper bound on the complexity, or infinity if an argument is invalid.
+
+    >>> print(f"{bj.bounds.textbook_vc_complexity(4, 10_000):.2f}")
     0.32
     """
     return round_up(16 * root(dimension / n))
@@ -88,14 +103,19 @@ def textbook_vc_complexity(dimension: ArrayLike, n: ArrayLike) -> jax.Array:
 
 @formula
 def ball_complexity(radius: ArrayLike, squared_norms: ArrayLike, *, n: ArrayLike) -> jax.Array:
-    """r √(Σ‖x_i‖²) / n, which bounds R̂ of linear scores in an ℓ2 ball or a kernel's ball (R6).
+    """Bound the Rademacher complexity of linear or kernel scores whose weights have a small norm.
+
+    For weights in an ℓ2 ball or a kernel's ball, the bound is r √(Σ‖x_i‖²) / n (R6).
 
     Args:
         radius: The ball's radius r; an intercept is part of the ball.
         squared_norms: Σ_i ‖x_i‖², or the trace of the kernel matrix, exactly or from above.
         n: The number of rows.
 
-    >>> print(f"{ball_complexity(2.0, 10_000.0, n=10_000):.2f}")
+    Returns:
+        An upper bound on the complexity, or infinity if an argument is invalid.
+
+    >>> print(f"{bj.bounds.ball_complexity(2.0, 10_000.0, n=10_000):.2f}")
     0.02
     """
     return round_up(radius * root(squared_norms) / n)
@@ -111,19 +131,25 @@ def sampled_ball_complexity(
     draws: ArrayLike,
     delta: ArrayLike,
 ) -> jax.Array:
-    """R̂_B + (r/n) √(2 ln(1/δ') Σ‖x_i‖² / B), which bounds R̂ of scalar linear scores (R6).
+    """Turn a Monte Carlo estimate of linear scores' Rademacher complexity into an upper bound.
 
-    Contraction holds only in expectation over the signs, so sampled scores need this first.
+    Use it before `contraction`, which is not valid for an estimate. For scalar scores, the bound is
+    `sampled` + (r/n) √(2 ln(1/δ) Σ‖x_i‖² / B), by McDiarmid's inequality (R6).
 
     Args:
-        sampled: The mean R̂_B of the scores' suprema.
+        sampled: The mean of the scores' suprema over the sign draws.
         radius: The ball's radius r.
         squared_norms: Σ_i ‖x_i‖², in the dual of the ball's norm.
         n: The number of rows.
         draws: The number B of sign draws.
-        delta: The share δ' of the budget that this step spends.
+        delta: The chance that this step fails. Subtract it from the certificate's δ.
 
-    >>> bound = sampled_ball_complexity(0.015, 2.0, 10_000.0, n=10_000, draws=1024, delta=0.01)
+    Returns:
+        An upper bound on the complexity, or infinity if an argument is invalid.
+
+    >>> bound = bj.bounds.sampled_ball_complexity(
+    ...     0.015, 2.0, 10_000.0, n=10_000, draws=1024, delta=0.01
+    ... )
     >>> print(f"{bound:.4f}")
     0.0169
     """
@@ -133,13 +159,19 @@ def sampled_ball_complexity(
 
 @formula
 def contraction(complexity: ArrayLike, lipschitz: ArrayLike) -> jax.Array:
-    """L R̂(F), which bounds the complexity of an L-Lipschitz loss of scalar scores (R6).
+    """Bound the Rademacher complexity of a Lipschitz loss from that of its scalar scores.
+
+    By the contraction lemma (R6), the bound is `lipschitz` · `complexity`.
 
     Args:
-        complexity: R̂ of the scores, exactly or from above; never a bare mean over draws.
+        complexity: The scores' empirical complexity, or an upper bound on it. A mean over sign
+            draws must first go through `sampled_ball_complexity`.
         lipschitz: The loss's Lipschitz constant L in the score.
 
-    >>> print(f"{contraction(0.02, 0.5):.2f}")
+    Returns:
+        An upper bound on the complexity, or infinity if an argument is invalid.
+
+    >>> print(f"{bj.bounds.contraction(0.02, 0.5):.2f}")
     0.01
     """
     return round_up(lipschitz * complexity, 3)
@@ -147,13 +179,19 @@ def contraction(complexity: ArrayLike, lipschitz: ArrayLike) -> jax.Array:
 
 @formula
 def vector_contraction(complexity: ArrayLike, lipschitz: ArrayLike) -> jax.Array:
-    """√2 L R̂(F), Maurer's contraction for vector scores (R6).
+    """Bound the Rademacher complexity of a Lipschitz loss from that of its vector scores.
+
+    By Maurer's contraction lemma (R6), the bound is √2 · `lipschitz` · `complexity`.
 
     Args:
-        complexity: R̂ of the scores, with a sign for each row and output, exactly or from above.
+        complexity: The scores' empirical complexity, with a sign for each row and output, or an
+            upper bound on it.
         lipschitz: The loss's Lipschitz constant L in the ℓ2 norm of the scores.
 
-    >>> print(f"{vector_contraction(0.02, 0.5):.4f}")
+    Returns:
+        An upper bound on the complexity, or infinity if an argument is invalid.
+
+    >>> print(f"{bj.bounds.vector_contraction(0.02, 0.5):.4f}")
     0.0141
     """
     return round_up(math.sqrt(2) * lipschitz * complexity, 4)
@@ -163,16 +201,21 @@ def vector_contraction(complexity: ArrayLike, lipschitz: ArrayLike) -> jax.Array
 def layer_peeling_complexity(
     layer_norms: ArrayLike, squared_norms: ArrayLike, *, n: ArrayLike
 ) -> jax.Array:
-    """(√(2 D ln 2) + 1) Π F_l √(Σ‖x_i‖²) / n, which bounds R̂ of a ReLU network's scores (R6).
+    """Bound the Rademacher complexity of a ReLU network's scores from the norms of its layers.
 
-    The network has D layers, no biases and one output (Golowich, Rakhlin and Shamir 2018).
+    For D layers, no biases and one output, the layer-peeling bound (R6) of Golowich, Rakhlin and
+    Shamir (2018) is (√(2 D ln 2) + 1) Π F_l √(Σ‖x_i‖²) / n.
 
     Args:
         layer_norms: Bounds F_l on the layers' Frobenius norms, along the last axis.
         squared_norms: Σ_i ‖x_i‖², exactly or from above.
         n: The number of rows.
 
-    >>> print(f"{layer_peeling_complexity(jnp.array([2.0, 1.5]), 10_000.0, n=10_000):.4f}")
+    Returns:
+        An upper bound on the complexity, or infinity if an argument is invalid.
+
+    >>> bound = bj.bounds.layer_peeling_complexity(jnp.array([2.0, 1.5]), 10_000.0, n=10_000)
+    >>> print(f"{bound:.4f}")
     0.0800
     """
     norms = jnp.atleast_1d(as_float(layer_norms))

@@ -1,9 +1,9 @@
-"""What every closed-form statement shares: its arguments' domains, and its answer outside them."""
+"""Argument checks that all closed-form bounds share."""
 
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, ParamSpec
+from typing import ParamSpec
 
 import jax
 import jax.numpy as jnp
@@ -46,7 +46,7 @@ def formula(function: Callable[P, jax.Array]) -> Callable[P, jax.Array]:
 
     @compiled()
     @functools.wraps(function)
-    def checked(*args: Any, **kwargs: Any) -> jax.Array:
+    def checked(*args: P.args, **kwargs: P.kwargs) -> jax.Array:
         refuse_tpu()
         call = signature.bind(*args, **kwargs)
         call.apply_defaults()
@@ -63,12 +63,12 @@ def formula(function: Callable[P, jax.Array]) -> Callable[P, jax.Array]:
 
 
 def best_class(guarantees: jax.Array, q: ArrayLike = 0.0) -> jax.Array:
-    """The infimum of an oracle inequality, over the last axis; infinite unless q is a prior."""
+    """The least guarantee along the last axis, or infinity if q is not a valid prior."""
     guarantees, q = jnp.broadcast_arrays(jnp.atleast_1d(guarantees), as_float(q))
     is_prior = (q >= 0).all(-1) & (upper_sum(q) <= _TOTAL_WEIGHT)
     return jnp.where(is_prior, guarantees.min(-1), jnp.inf)
 
 
 def widest(span: ArrayLike) -> jax.Array:
-    """max_θ M_θ: an oracle's last term belongs to the chosen class, which may be any."""
+    """The widest loss range. An oracle inequality needs it, since any class may be chosen."""
     return jnp.atleast_1d(as_float(span)).max(-1, keepdims=True)

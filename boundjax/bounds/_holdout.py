@@ -39,21 +39,26 @@ def holdout_certificate(
     high: ArrayLike = 1.0,
     inequality: str,
 ) -> Certificate:
-    """Certify one model from its losses on held-out rows, at level q·δ (V1, V3).
+    """Certify one model from its losses on held-out rows.
 
-    The certificates of models whose weights q sum to at most 1 all hold at once.
+    This applies Hoeffding's inequality (V1) or another confidence bound (V3), with the failure
+    probability q·δ. The certificates of models whose weights q sum to at most 1 therefore hold
+    together with probability 1 − δ. `bj.certify` does the same, but raises on invalid input.
 
     Args:
         losses: One loss a row, in [low, high]. Booleans count as 0 and 1.
         delta: The chance that any certificate of the family fails.
         q: This model's prior weight; 0 gives the vacuous bound.
         low: The least value that the loss can take.
-        high: The greatest.
+        high: The greatest value that the loss can take.
         inequality: `"hoeffding"`, `"kl"`, `"betting"`, or `"binomial"`, for which each loss
             must be `low` or `high`. Choose it before seeing the losses.
 
+    Returns:
+        A `Certificate`. If a value is invalid, its bound is `high` and its `status` says why.
+
     >>> errors = jnp.arange(100) < 7
-    >>> holdout_certificate(errors, delta=0.05, inequality="binomial").sentence()
+    >>> bj.bounds.holdout_certificate(errors, delta=0.05, inequality="binomial").sentence()
     'With confidence 95%, the true risk is at most 0.1275.'
     """
     check_choice("inequality", inequality, tuple(_LABELS))
@@ -94,7 +99,7 @@ def from_summary(
     inequality: str,
     **summary: jax.Array,
 ) -> Certificate:
-    """The certificate from what it exports about the losses."""
+    """Build the certificate from a summary of the losses: their mean, count or histogram."""
     setting = check(empirical, n, delta, q, low, high)
     if inequality == "hoeffding":
         terms = {

@@ -47,15 +47,19 @@ def _kl_root_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]
 
 @compiled()
 def kl_inverse(p: ArrayLike, c: ArrayLike) -> jax.Array:
-    """max{r ≥ p : kl(p‖r) ≤ c}, where kl is the divergence between Bernoulli distributions.
+    """The largest true risk that is consistent with an empirical risk `p` and a divergence `c`.
 
-    The result is never below the exact value, and its gradient is finite everywhere.
+    It is max{r ≥ p : kl(p‖r) ≤ c}, where kl is the divergence between Bernoulli distributions. The
+    Chernoff and PAC-Bayes bounds both end with this step.
 
     Args:
         p: An empirical risk in [0, 1]; anything else gives 1.
         c: The divergence allowed, which broadcasts with `p`; NaN or a negative number gives 1.
 
-    >>> print(f"{kl_inverse(0.1, 0.05):.5f}")
+    Returns:
+        A risk in [0, 1], never below the exact value. Its gradient is finite everywhere.
+
+    >>> print(f"{bj.bounds.kl_inverse(0.1, 0.05):.5f}")
     0.22008
     """
     p, c = jnp.broadcast_arrays(as_float(p), as_float(c))
@@ -82,9 +86,10 @@ def _integral(ones: jax.Array, zeros: jax.Array, start: jax.Array, length: jax.A
 def _tail_excess(
     risk: jax.Array, ones: jax.Array, zeros: jax.Array, mass: jax.Array, nats: jax.Array
 ) -> jax.Array:
-    """Positive where P(Binomial(n, risk) ≤ errors), a Beta density's upper tail, is under δ.
+    """A number that is positive where P(Binomial(n, risk) ≤ errors) is under δ.
 
-    Only the tail that leads away from the mean is integrated: it is the small one.
+    That probability is the upper tail of a Beta density. Only the tail that leads away from the
+    mean is integrated, because it is the small one.
     """
     mean, reach = _mean_and_reach(ones, zeros)
     side = jnp.where(risk >= mean, 1.0, -1.0)
@@ -122,9 +127,10 @@ def binomial_limit(errors: ArrayLike, n: ArrayLike, nats: jax.Array) -> jax.Arra
 
 @compiled()
 def binomial_inverse(errors: ArrayLike, n: ArrayLike, delta: ArrayLike) -> jax.Array:
-    """max{r : P(Binomial(n, r) ≤ errors) ≥ δ}, the exact (Clopper-Pearson) upper limit.
+    """Bound a true error rate from a count of errors, by the exact binomial tail.
 
-    The result is never below the exact value. Arguments broadcast, and a bad one gives 1.
+    This is the one-sided Clopper-Pearson limit, max{r : P(Binomial(n, r) ≤ errors) ≥ δ}. The
+    arguments broadcast.
 
     Args:
         errors: The number of errors. The limit is continuous in it, so a count that rounding
@@ -132,7 +138,10 @@ def binomial_inverse(errors: ArrayLike, n: ArrayLike, delta: ArrayLike) -> jax.A
         n: The number of rows.
         delta: The chance that the limit may fail, in (0, 1).
 
-    >>> print(f"{binomial_inverse(0, 20, 0.05):.4f}")
+    Returns:
+        An error rate in [0, 1], never below the exact value. An invalid argument gives 1.
+
+    >>> print(f"{bj.bounds.binomial_inverse(0, 20, 0.05):.4f}")
     0.1391
     """
     return binomial_limit(errors, n, log_inverse(delta))

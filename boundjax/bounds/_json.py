@@ -2,13 +2,13 @@
 
 import json
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
-from boundjax._numerics.pytrees import is_traced
+from boundjax._numerics.pytrees import PyTree, RawInput, is_traced
 
 FORMAT = "boundjax.certificate"
 VERSION = 1
@@ -17,8 +17,8 @@ _NUMBERS = ("bound", "empirical", "n", "delta", "status", "low", "high")
 _TABLES = ("inputs", "terms", "shares")
 
 
-def encode(fields: dict[str, Any]) -> str:
-    """The fields as JSON. It has no infinity or NaN, so those are written as text."""
+def encode(fields: dict[str, PyTree]) -> str:
+    """Write the fields as JSON. JSON has no infinity or NaN, so those are written as strings."""
     if is_traced(fields):
         raise TypeError("A traced certificate has no values. Call `to_json` outside `jit`.")
     document = {
@@ -31,7 +31,7 @@ def encode(fields: dict[str, Any]) -> str:
     return json.dumps(document, allow_nan=False)
 
 
-def decode(text: str) -> dict[str, Any]:
+def decode(text: str) -> dict[str, PyTree]:
     """The fields that `encode` wrote."""
     remedy = "Pass the text that `Certificate.to_json` returned."
     try:
@@ -56,12 +56,12 @@ def decode(text: str) -> dict[str, Any]:
         raise ValueError(f"`text` has a missing or damaged field ({error}). {remedy}") from error
 
 
-def _write(leaf: Any) -> Any:
+def _write(leaf: ArrayLike) -> object:
     value = np.asarray(leaf).tolist()
     return jax.tree.map(lambda number: number if math.isfinite(number) else str(number), value)
 
 
-def _read(value: Any) -> jax.Array:
+def _read(value: RawInput) -> jax.Array:
     if np.asarray(value).dtype.kind == "i":
         return jnp.asarray(np.asarray(value, np.int32))
     return jnp.asarray(np.asarray(value, object).astype(str).astype(float))

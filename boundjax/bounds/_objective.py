@@ -1,4 +1,4 @@
-"""A smooth likeness of the PAC-Bayes bound, on which posteriors are trained."""
+"""A smooth version of the PAC-Bayes bound, for training posteriors."""
 
 import math
 
@@ -13,11 +13,12 @@ from boundjax._numerics.rounding import exp_remainder
 
 
 def pac_bayes_objective(risk: Scalar, kl: Scalar, *, n: Scalar, delta: Scalar = 0.05) -> jax.Array:
-    """A smooth upper bound on G2's certificate, to train a posterior on.
+    """A training objective for a posterior: minimise it to get a small PAC-Bayes certificate.
 
-    With c = (kl + ln(2√n/δ)) / n, it is the least over λ in (0, 10] of (λ·risk + c) / (1 − e^−λ).
-    That is close to kl⁻¹(risk, c) where that is small, but is not capped at 1, and its slopes in
-    `risk` and `kl` are finite and positive everywhere.
+    It is a smooth upper bound on the PAC-Bayes-kl bound (G2). With c = (`kl` + ln(2√n/δ)) / n, it
+    is the least value of (λ·`risk` + c) / (1 − e^−λ) over λ in (0, 10]. It is close to the bound
+    when the bound is small. It is not capped at 1, and its slopes in `risk` and `kl` are finite and
+    positive everywhere.
 
     Args:
         risk: The posterior's mean loss on a batch, on a scale where the certified loss lies in
@@ -26,7 +27,10 @@ def pac_bayes_objective(risk: Scalar, kl: Scalar, *, n: Scalar, delta: Scalar = 
         n: The number of certifying rows in all, not in the batch.
         delta: The chance that the certificate may fail.
 
-    >>> print(f"{pac_bayes_objective(0.02, 100.0, n=60_000):.4f}")
+    Returns:
+        The value to minimise. It is not itself a certificate.
+
+    >>> print(f"{bj.pac_bayes_objective(0.02, 100.0, n=60_000):.4f}")
     0.0298
     """
     rows = number("n", n)

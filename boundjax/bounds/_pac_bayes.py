@@ -32,7 +32,7 @@ def check_kl(setting: Setting, kl: jax.Array, *, signed: bool) -> tuple[Setting,
 
 
 def kl_limits(mean: jax.Array, kl: jax.Array, n: jax.Array, delta: jax.Array) -> jax.Array:
-    """The bound as if KL were 0, and as it is."""
+    """The bound with a divergence of 0 and with `kl`. Their difference is the complexity term."""
     return pac_bayes_limit(mean, jnp.stack([jnp.zeros_like(kl), kl]), n, delta)
 
 
@@ -51,18 +51,26 @@ def pac_bayes_certificate(
     high: ArrayLike = 1.0,
     theorem: str = "G2",
 ) -> Certificate:
-    """Certify a posterior's mean risk: kl⁻¹(empirical, max(0, KL + ln(2√n/δ)) / n) (G2, G3).
+    """Certify the mean true risk of models drawn from a posterior.
+
+    This is the PAC-Bayes-kl bound (G2). With the losses rescaled to [0, 1], it is `kl_inverse` of
+    `empirical` and max(0, `kl` + ln(2√n/δ)) / n.
 
     Args:
         empirical: The posterior's mean loss on the certifying rows, exactly or from above.
-        kl: KL(ρ‖π) for `"G2"`; Σ ρ ln(ρ/u), which may be negative, for `"G3"`.
+        kl: The divergence KL(posterior‖prior). For particles it is Σ ρ ln(ρ/u), as in
+            `particle_bound`, and may be negative.
         n: The number of certifying rows.
         delta: The chance that the certificate of any posterior fails.
         low: The least value that the loss can take.
-        high: The greatest.
-        theorem: `"G2"` for a distribution, `"G3"` for particles with weights u.
+        high: The greatest value that the loss can take.
+        theorem: `"G2"` for the PAC-Bayes-kl bound on a distribution, or `"G3"` for the particle
+            certificate on a sampler's weighted models.
 
-    >>> pac_bayes_certificate(0.1, 20.0, n=10_000, delta=0.05).sentence()
+    Returns:
+        A `Certificate`. If a value is invalid, its bound is `high` and its `status` says why.
+
+    >>> bj.bounds.pac_bayes_certificate(0.1, 20.0, n=10_000, delta=0.05).sentence()
     'With confidence 95%, the true risk is at most 0.1241.'
     """
     check_choice("theorem", theorem, ("G2", "G3"))
@@ -92,10 +100,11 @@ def gaussian_certificate(
     low: ArrayLike = 0.0,
     high: ArrayLike = 1.0,
 ) -> Certificate:
-    """Certify a distribution's mean risk from sampled losses (G4).
+    """Certify a posterior's mean true risk when its empirical risk can only be sampled.
 
-    The empirical risk is at most kl⁻¹(sampled_mean, ln(1/δ')/(n·passes)), and G2 takes it from
-    there with δ − δ'. The term `"monte_carlo"` is what the first step adds.
+    The sampled PAC-Bayes bound (G4) has two steps, which share δ. `sampled_risk_bound` first bounds
+    the empirical risk, and what it adds is reported as the term `"monte_carlo"`. The PAC-Bayes-kl
+    bound (G2) then bounds the true risk. The posterior need not be Gaussian.
 
     Args:
         sampled_mean: The mean loss, where each row of each pass had its own draw of the model.
@@ -103,11 +112,14 @@ def gaussian_certificate(
         n: The number of certifying rows.
         passes: The number of passes over them.
         delta: The chance that either step fails.
-        sampling_share: δ'/δ, in (0, 1).
+        sampling_share: The share of `delta` that the first step spends, in (0, 1).
         low: The least value that the loss can take.
-        high: The greatest.
+        high: The greatest value that the loss can take.
 
-    >>> certificate = gaussian_certificate(0.1, 20.0, n=10_000, passes=100, delta=0.05)
+    Returns:
+        A `Certificate`. If a value is invalid, its bound is `high` and its `status` says why.
+
+    >>> certificate = bj.bounds.gaussian_certificate(0.1, 20.0, n=10_000, passes=100, delta=0.05)
     >>> print(f"{certificate.terms['monte_carlo']:.4f}")
     0.0009
     """

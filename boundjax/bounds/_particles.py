@@ -1,4 +1,4 @@
-"""One particle's certificate from the tail of its own losses (G6), proved in docs/theory.md."""
+"""The single-particle bound (G6), which docs/theory.md proves."""
 
 import functools
 import math
@@ -16,7 +16,7 @@ from boundjax.bounds._certificate import Certificate
 from boundjax.bounds._inversions import binomial_limit
 from boundjax.bounds._theorems import THEOREMS, Theorem
 
-# The cost in nats at which the price of not knowing it in advance is least.
+# A cost that is not known in advance adds a surcharge. This constant suits costs near 16 nats.
 _TYPICAL_COST = 16.0
 
 _ASSUMPTIONS = (
@@ -39,25 +39,31 @@ def particle_certificate(
     high: ArrayLike = 1.0,
     **summary: jax.Array,
 ) -> Certificate:
-    """Certify one particle by V3's bound at the level q·δ·16·e^−c / (c + 17)² (G6).
+    """Certify one model that a sampler returned (a particle), from its own losses.
 
-    Here c = max(cost, 0). For a `fixed` particle the level is q·δ·e^−c. The certificates of all
-    particles hold at once.
+    The single-particle bound (G6) is the binomial or betting bound with the failure probability
+    q·δ·16·e^−c / (c + 17)², where c = max(`cost`, 0). A `fixed` particle uses q·δ·e^−c. The
+    certificates of all particles hold together with probability 1 − δ.
 
     Args:
         empirical: The particle's mean loss on the certifying rows.
-        cost: ln(1/u), for its weight u within its class.
+        cost: ln(1/u), where u is the particle's importance weight for its class's prior, as
+            `bj.extend.Particles` defines it.
         n: The number of certifying rows.
         delta: The chance that the certificate of any particle fails.
         inequality: `"binomial"` or `"betting"`. Choose it before seeing the losses.
         q: The weight of its class.
         fixed: Whether the particle and u were fixed before the certifying rows were read.
         low: The least value that the loss can take.
-        high: The greatest.
-        **summary: `errors` or `histogram`, as in the `inputs` of a `holdout_certificate`.
+        high: The greatest value that the loss can take.
+        **summary: The count `errors` for the binomial bound, or the `histogram` for the betting
+            bound. Both are among the `inputs` of a `holdout_certificate`.
+
+    Returns:
+        A `Certificate`. If a value is invalid, its bound is `high` and its `status` says why.
 
     >>> options = dict(n=10_000, delta=0.05, inequality="binomial", errors=1000)
-    >>> particle_certificate(0.1, 20.0, **options).sentence()
+    >>> bj.bounds.particle_certificate(0.1, 20.0, **options).sentence()
     'With confidence 95%, the true risk is at most 0.1224.'
     """
     check_choice("inequality", inequality, ("binomial", "betting"))

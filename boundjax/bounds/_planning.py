@@ -11,7 +11,7 @@ from boundjax.bounds._validation import hoeffding_term
 
 
 def _whole(count: jax.Array) -> jax.Array:
-    """The next whole number, with the gradient of the count itself."""
+    """Round a count up to a whole number, keeping the gradient of the unrounded count."""
     return with_gradient_of(jnp.maximum(jnp.ceil(round_up(count)), 1), count)
 
 
@@ -19,9 +19,10 @@ def _whole(count: jax.Array) -> jax.Array:
 def rows_for_gap(
     gap: ArrayLike, *, delta: ArrayLike, q: ArrayLike = 1.0, span: ArrayLike = 1.0
 ) -> jax.Array:
-    """Validation rows at which V1 adds at most `gap`: M² (√ln(1/q) + √ln(1/δ))² / (2 gap²).
+    """How many validation rows bring the certificate within `gap` of the validation loss.
 
-    That is enough for the kl and binomial bounds too, whatever the risk turns out to be.
+    Solving Hoeffding's inequality (V1) gives M² (√ln(1/q) + √ln(1/δ))² / (2 gap²). That is enough
+    for the Chernoff and binomial bounds too, whatever the risk turns out to be.
 
     Args:
         gap: How far the certificate may lie above the validation loss.
@@ -29,7 +30,10 @@ def rows_for_gap(
         q: The class's prior weight; 1/K for K equal candidates.
         span: The length M of the loss's range.
 
-    >>> int(rows_for_gap(0.01, delta=0.05))
+    Returns:
+        The number of rows, as a whole float. It is infinite if an argument is invalid.
+
+    >>> int(bj.bounds.rows_for_gap(0.01, delta=0.05))
     14979
     """
     return _whole(((hoeffding_term(q, 1, span) + hoeffding_term(delta, 1, span)) / gap) ** 2)
@@ -39,9 +43,11 @@ def rows_for_gap(
 def rows_for_kl_gap(
     gap: ArrayLike, *, empirical: ArrayLike, delta: ArrayLike, q: ArrayLike = 1.0
 ) -> jax.Array:
-    """Validation rows at which V3's kl bound adds at most `gap`: ln(1/(qδ)) / kl(p‖p + gap).
+    """How many validation rows give a gap of at most `gap`, if you can guess the loss.
 
-    That is enough for the binomial bound too. At a small risk it is far below `rows_for_gap`.
+    Solving the Chernoff bound (V3) gives ln(1/(qδ)) / kl(p‖p + gap), where kl is the divergence
+    between Bernoulli distributions. That is enough for the binomial bound too. For a small loss it
+    is far below `rows_for_gap`.
 
     Args:
         gap: How far the certificate may lie above the validation loss.
@@ -49,7 +55,10 @@ def rows_for_kl_gap(
         delta: The chance that the certificate fails.
         q: The class's prior weight.
 
-    >>> int(rows_for_kl_gap(0.01, empirical=0.02, delta=0.05))
+    Returns:
+        The number of rows, as a whole float. It is infinite if an argument is invalid.
+
+    >>> int(bj.bounds.rows_for_kl_gap(0.01, empirical=0.02, delta=0.05))
     1543
     """
     p = jnp.asarray(empirical)
@@ -71,19 +80,23 @@ def rows_for_rademacher_gap(
     q: ArrayLike = 1.0,
     span: ArrayLike = 1.0,
 ) -> jax.Array:
-    """Training rows at which R5 adds at most `gap`, for a complexity of at most C/√n.
+    """How many training rows bring the certificate within `gap` of the training loss.
 
-    That is (2 C + M √(2 (1 + 1/B) ln(1/(qδ))))² / gap².
+    For a class whose complexity is at most C/√n, solving the sharp Rademacher bound (R5) gives
+    (2 C + M √(2 (1 + 1/B) ln(1/(qδ))))² / gap².
 
     Args:
         gap: How far the certificate may lie above the training loss.
-        constant: C; from a pilot of n rows, √n times its complexity.
+        constant: The constant C. To estimate it, multiply the complexity on n pilot rows by √n.
         draws: The number B of sign draws; `inf` for an analytic bound.
         delta: The chance that the certificate fails.
         q: The class's prior weight.
         span: The length M of the loss's range.
 
-    >>> int(rows_for_rademacher_gap(0.1, constant=2.0, draws=256, delta=0.05))
+    Returns:
+        The number of rows, as a whole float. It is infinite if an argument is invalid.
+
+    >>> int(bj.bounds.rows_for_rademacher_gap(0.1, constant=2.0, draws=256, delta=0.05))
     4164
     """
     confidence = sharp_term(log_inverse(q) + log_inverse(delta), 1, draws, span)
@@ -94,9 +107,10 @@ def rows_for_rademacher_gap(
 def draws_for_error(
     error: ArrayLike, *, n: ArrayLike, delta: ArrayLike, span: ArrayLike = 1.0
 ) -> jax.Array:
-    """Sign draws B at which R̂ ≤ R̂_B + `error`: M² ln(1/δ) / (2 n error²).
+    """How many draws of random signs estimate a Rademacher complexity to within `error`.
 
-    The same number of passes keeps G4's Monte Carlo term under `error`.
+    The answer is M² ln(1/δ) / (2 n error²). The same number of passes keeps the Monte Carlo term of
+    `gaussian_certificate` under `error`.
 
     Args:
         error: How far the mean of the draws may fall below its expectation.
@@ -104,7 +118,10 @@ def draws_for_error(
         delta: The chance that it falls further; halve it to cover both sides.
         span: The length M of the loss's range.
 
-    >>> int(draws_for_error(0.001, n=10_000, delta=0.05))
+    Returns:
+        The number of draws, as a whole float. It is infinite if an argument is invalid.
+
+    >>> int(bj.bounds.draws_for_error(0.001, n=10_000, delta=0.05))
     150
     """
     return _whole((hoeffding_term(delta, n, span) / error) ** 2)

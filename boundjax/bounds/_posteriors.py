@@ -1,7 +1,6 @@
-"""Posteriors, particles and votes: the statements G2 to G5, for losses in [0, 1]."""
+"""PAC-Bayes bounds for posteriors, particles and votes, for losses in [0, 1] (G2 to G5)."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +20,8 @@ from boundjax.bounds._formula import formula
 from boundjax.bounds._inversions import kl_inverse
 
 
-def pac_bayes_limit(mean: Any, kl: Any, n: Any, delta: Any) -> jax.Array:
-    """kl⁻¹(mean, max(0, kl + ln(2√n/δ)) / n)."""
+def pac_bayes_limit(mean: ArrayLike, kl: ArrayLike, n: ArrayLike, delta: ArrayLike) -> jax.Array:
+    """The PAC-Bayes-kl bound (G2), unchecked: kl⁻¹(mean, max(0, kl + ln(2√n/δ)) / n)."""
     nats = upper_total(kl, math.log(2) + jnp.log(n) / 2 + log_inverse(delta))
     return kl_inverse(mean, per_row(jnp.where(nats < 0, 0, nats), n))
 
@@ -31,22 +30,30 @@ def pac_bayes_limit(mean: Any, kl: Any, n: Any, delta: Any) -> jax.Array:
 def pac_bayes_bound(
     empirical: ArrayLike, kl: ArrayLike, *, n: ArrayLike, delta: ArrayLike
 ) -> jax.Array:
-    """kl⁻¹(E_ρ P_n g, (KL(ρ‖π) + ln(2√n/δ)) / n), which bounds E_ρ Pg (G2).
+    """Bound the mean true risk of models drawn from a posterior, for losses in [0, 1].
+
+    This is the PAC-Bayes-kl bound (G2): `kl_inverse` of `empirical` and (`kl` + ln(2√n/δ)) / n. The
+    posterior may depend on the rows, but the prior must not.
 
     Args:
         empirical: The posterior's mean loss on the rows.
-        kl: KL(ρ‖π).
+        kl: The divergence KL(posterior‖prior), in nats.
         n: The number of rows.
         delta: The chance that the bound of any posterior fails.
 
-    >>> print(f"{pac_bayes_bound(0.1, 20.0, n=10_000, delta=0.05):.4f}")
+    Returns:
+        An upper bound on the true risk, or infinity if an argument is invalid.
+
+    >>> print(f"{bj.bounds.pac_bayes_bound(0.1, 20.0, n=10_000, delta=0.05):.4f}")
     0.1241
     """
     return pac_bayes_limit(empirical, kl, n, delta)
 
 
 @formula
-def _signed_bound(empirical: Any, divergence: Any, n: Any, delta: Any) -> jax.Array:
+def _signed_bound(
+    empirical: ArrayLike, divergence: ArrayLike, n: ArrayLike, delta: ArrayLike
+) -> jax.Array:
     return pac_bayes_limit(empirical, divergence, n, delta)
 
 
@@ -59,17 +66,25 @@ def particle_bound(
     n: ArrayLike,
     delta: ArrayLike,
 ) -> jax.Array:
-    """kl⁻¹(Σ ρ_j P_n g_j, max(0, Σ ρ_j ln(ρ_j/u_j) + ln(2√n/δ)) / n), for particles (G3).
+    """Bound the weighted mean true risk of models that a sampler returned (its particles).
+
+    This is the particle certificate (G3), for losses in [0, 1]. It is `pac_bayes_bound` with Σ ρ_j
+    ln(ρ_j/u_j) as the divergence, and holds however badly the sampler mixed.
 
     Args:
         empirical_risks: Each particle's mean loss on the rows, along the last axis.
-        weights: The posterior ρ, up to a positive factor.
-        log_prior_weights: ln u_j, properly weighted for the prior and *not* normalised.
+        weights: The weight ρ_j of each particle in the mean. They are normalised for you.
+        log_prior_weights: The logarithm of each particle's importance weight u_j for the prior, as
+            `bj.extend.Particles` defines it. Do *not* normalise them.
         n: The number of rows.
-        delta: The chance that the bound of any ρ fails.
+        delta: The chance that the bound fails for any choice of `weights`.
+
+    Returns:
+        An upper bound on the true risk, or infinity if an argument is invalid.
 
     >>> risks, log_u = jnp.array([0.1, 0.3]), jnp.array([-20.0, -5.0])
-    >>> print(f"{particle_bound(risks, jnp.array([1, 0]), log_u, n=10_000, delta=0.05):.4f}")
+    >>> bound = bj.bounds.particle_bound(risks, jnp.array([1, 0]), log_u, n=10_000, delta=0.05)
+    >>> print(f"{bound:.4f}")
     0.1241
     """
     arrays = (jnp.atleast_1d(as_float(x)) for x in (empirical_risks, weights, log_prior_weights))
@@ -83,7 +98,10 @@ def particle_bound(
 def particle_moments(
     risks: jax.Array, weights: jax.Array, costs: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Σ ρ risk and Σ ρ (ln ρ + cost), from above, where ρ is `weights` exactly normalised."""
+    """Upper bounds on the mean risk Σ ρ risk and the divergence Σ ρ (ln ρ + cost).
+
+    Here ρ is `weights`, normalised in exact arithmetic.
+    """
     used = weights > 0
     rho, slack = lower_shares(weights, used.any(-1))
 
@@ -100,15 +118,21 @@ def particle_moments(
 def sampled_risk_bound(
     empirical: ArrayLike, *, n: ArrayLike, passes: ArrayLike, delta: ArrayLike
 ) -> jax.Array:
-    """kl⁻¹(mean loss, ln(1/δ') / (n T)), which bounds a distribution's E_Q P_n g (G4).
+    """Bound a posterior's mean loss on the rows, from the losses of models sampled from it.
+
+    This is the Monte Carlo step of the sampled PAC-Bayes bound (G4), for losses in [0, 1]:
+    `kl_inverse` of `empirical` and ln(1/δ) / (n T). Pass the result to `pac_bayes_bound`.
 
     Args:
         empirical: The mean loss, where each row of each pass had its own draw of the model.
         n: The number of rows.
         passes: The number T of passes over them.
-        delta: The share δ' of the budget that this step spends.
+        delta: The chance that this step fails. Subtract it from the certificate's δ.
 
-    >>> print(f"{sampled_risk_bound(0.1, n=10_000, passes=100, delta=0.01):.4f}")
+    Returns:
+        An upper bound on the posterior's empirical risk, or infinity if an argument is invalid.
+
+    >>> print(f"{bj.bounds.sampled_risk_bound(0.1, n=10_000, passes=100, delta=0.01):.4f}")
     0.1009
     """
     return kl_inverse(empirical, per_row(log_inverse(delta), n * passes))
@@ -116,12 +140,17 @@ def sampled_risk_bound(
 
 @formula
 def vote_bound(expected: ArrayLike) -> jax.Array:
-    """min(1, 2 E_ρ Pg), which bounds the error rate of a weighted majority vote (G5).
+    """Bound the error rate of a weighted majority vote from its voters' mean error rate.
+
+    Where the vote errs, at least half of the weight errs. This gives the factor-two bound (G5).
 
     Args:
         expected: The voters' mean error rate, or a bound on it.
 
-    >>> print(f"{vote_bound(0.12):.2f}")
+    Returns:
+        Twice `expected`, capped at 1, or infinity if it is invalid.
+
+    >>> print(f"{bj.bounds.vote_bound(0.12):.2f}")
     0.24
     """
     return jnp.minimum(round_up(2 * expected, 1), 1)
@@ -131,17 +160,21 @@ def vote_bound(expected: ArrayLike) -> jax.Array:
 def tandem_bound(
     empirical: ArrayLike, kl: ArrayLike, *, n: ArrayLike, delta: ArrayLike
 ) -> jax.Array:
-    """min(1, 4 kl⁻¹(tandem loss, (2 KL + ln(2√n/δ)) / n)), for a weighted majority vote (G5).
+    """Bound the error rate of a weighted majority vote from how often two voters err together.
 
-    The prior must be fixed before the data is seen: this does not hold for G3's particles.
+    This is the tandem bound (G5): four times `pac_bayes_bound` with the divergence doubled, capped
+    at 1. It needs a prior fixed before the data, and does not hold for a sampler's particles.
 
     Args:
         empirical: The share of rows on which two independent voters both err, in expectation.
-        kl: KL(ρ‖π), for one voter.
+        kl: The divergence KL(posterior‖prior), for one voter.
         n: The number of rows.
         delta: The chance that the bound of any posterior fails.
 
-    >>> print(f"{tandem_bound(0.02, 3.0, n=10_000, delta=0.05):.3f}")
+    Returns:
+        An upper bound on the true risk, or infinity if an argument is invalid.
+
+    >>> print(f"{bj.bounds.tandem_bound(0.02, 3.0, n=10_000, delta=0.05):.3f}")
     0.114
     """
     return jnp.minimum(4 * pac_bayes_limit(empirical, 2 * kl, n, delta), 1)

@@ -1,6 +1,4 @@
-"""Selection by Rademacher complexity: the statements R1 to R5."""
-
-from typing import Any
+"""Bounds on the true risk from the training loss and a Rademacher complexity (R1 to R5)."""
 
 import jax
 import jax.numpy as jnp
@@ -12,18 +10,19 @@ from boundjax.bounds._formula import best_class, formula, widest
 from boundjax.bounds._validation import deviation, hoeffding_term
 
 
-def is_possible(complexity: Any, draws: Any, span: Any) -> jax.Array:
-    """A supremum of the centred loss is at least −M/2, and its expectation at least 0."""
-    return (draws >= 1) & (complexity >= jnp.where(draws == jnp.inf, 0, -0.501 * span))
+def is_possible(complexity: ArrayLike, draws: ArrayLike, span: ArrayLike) -> jax.Array:
+    """Whether a complexity is in range: one draw is at least −M/2, and the expectation 0."""
+    draws = as_float(draws)
+    return (draws >= 1) & (as_float(complexity) >= jnp.where(draws == jnp.inf, 0, -0.501 * span))
 
 
-def sharp_term(nats: jax.Array, n: Any, draws: Any, span: Any) -> jax.Array:
-    """M √(2 (1 + 1/B) nats / n)."""
+def sharp_term(nats: jax.Array, n: ArrayLike, draws: ArrayLike, span: ArrayLike) -> jax.Array:
+    """The confidence term of the sharp Rademacher bound (R5): M √(2 (1 + 1/B) nats / n)."""
     return deviation(nats, n, 2 * jnp.sqrt(1 + 1 / draws) * span)
 
 
-def textbook_term(q: Any, delta: Any, n: Any, span: Any) -> jax.Array:
-    """3 M (√(ln(2/q) / 2n) + √(ln(1/δ) / 2n))."""
+def textbook_term(q: ArrayLike, delta: ArrayLike, n: ArrayLike, span: ArrayLike) -> jax.Array:
+    """The last terms of the textbook bound (R4): 3 M (√(ln(2/q) / 2n) + √(ln(1/δ) / 2n))."""
     return round_up(3 * (hoeffding_term(q, n, span, ways=2) + hoeffding_term(delta, n, span)), 2)
 
 
@@ -31,7 +30,9 @@ def textbook_term(q: Any, delta: Any, n: Any, span: Any) -> jax.Array:
 def expected_rademacher_penalty(
     complexity: ArrayLike, *, n: ArrayLike, q: ArrayLike, span: ArrayLike = 1.0
 ) -> jax.Array:
-    """R̃(θ) = 2 R_n + M √(ln(1/q) / 2n) (R1).
+    """The amount to add to a class's training loss, given its expected Rademacher complexity.
+
+    It is 2 R_n + M √(ln(1/q) / 2n), from the expected Rademacher bound (R1).
 
     Args:
         complexity: The expected complexity R_n, or a bound on it that ignores the data.
@@ -39,7 +40,10 @@ def expected_rademacher_penalty(
         q: The class's prior weight.
         span: The length M of the loss's range.
 
-    >>> print(f"{expected_rademacher_penalty(0.02, n=1000, q=0.1):.4f}")
+    Returns:
+        The penalty, or infinity if an argument is invalid.
+
+    >>> print(f"{bj.bounds.expected_rademacher_penalty(0.02, n=1000, q=0.1):.4f}")
     0.0739
     """
     return upper_total(2 * complexity, hoeffding_term(q, n, span))
@@ -55,7 +59,10 @@ def expected_rademacher_bound(
     q: ArrayLike = 1.0,
     span: ArrayLike = 1.0,
 ) -> jax.Array:
-    """P_n g + 2 R_n + M √(ln(1/q) / 2n) + M √(ln(1/δ) / 2n), the certificate of R1.
+    """Bound a model's true risk from its training loss and its class's expected complexity.
+
+    This is the expected Rademacher bound (R1):
+    `empirical` + 2 R_n + M √(ln(1/q) / 2n) + M √(ln(1/δ) / 2n).
 
     Args:
         empirical: The model's mean loss on the training rows.
@@ -65,7 +72,10 @@ def expected_rademacher_bound(
         q: The class's prior weight.
         span: The length M of the loss's range.
 
-    >>> print(f"{expected_rademacher_bound(0.1, 0.02, n=1000, delta=0.05, q=0.1):.4f}")
+    Returns:
+        An upper bound on the true risk, or infinity if an argument is invalid.
+
+    >>> print(f"{bj.bounds.expected_rademacher_bound(0.1, 0.02, n=1000, delta=0.05, q=0.1):.4f}")
     0.2126
     """
     roots = hoeffding_term(q, n, span), hoeffding_term(delta, n, span)
@@ -74,7 +84,13 @@ def expected_rademacher_bound(
 
 @formula
 def _guarantee(
-    risks: Any, penalty: Any, n: Any, delta: Any, span: Any, tolerance: Any, factor: Any
+    risks: ArrayLike,
+    penalty: ArrayLike,
+    n: ArrayLike,
+    delta: ArrayLike,
+    span: ArrayLike,
+    tolerance: ArrayLike,
+    factor: ArrayLike,
 ) -> jax.Array:
     return upper_total(risks, penalty, tolerance, factor * hoeffding_term(delta, n, span, ways=2))
 
@@ -90,7 +106,10 @@ def expected_rademacher_oracle(
     span: ArrayLike = 1.0,
     tolerance: ArrayLike = 0.0,
 ) -> jax.Array:
-    """inf_θ [inf Pg + R̃(θ)] + ε̃ + 2 M √(ln(2/δ) / 2n), the oracle inequality of R1.
+    """Predict how good the model chosen with `expected_rademacher_penalty` will be.
+
+    This is the oracle inequality for the expected Rademacher bound (R1): the least value of
+    risk + penalty over the classes, plus `tolerance` + 2 M √(ln(2/δ) / 2n).
 
     Args:
         risks: The least true risk in each class, along the last axis.
@@ -98,11 +117,15 @@ def expected_rademacher_oracle(
         q: The classes' prior weights.
         n: The number of rows.
         delta: The chance that the chosen model's risk exceeds the result.
-        span: Each class's M_θ; the last term takes the largest.
-        tolerance: How far, ε̃, the choice may be from the minimum of Q.
+        span: The length of each class's loss range. M is the largest.
+        tolerance: How far the chosen model's penalised loss may be above the least one.
+
+    Returns:
+        An upper bound on the chosen model's true risk, or infinity if an argument is invalid.
 
     >>> risks, complexities = jnp.array([0.3, 0.1]), jnp.array([0.01, 0.02])
-    >>> print(f"{expected_rademacher_oracle(risks, complexities, 0.5, n=1000, delta=0.05):.4f}")
+    >>> bound = bj.bounds.expected_rademacher_oracle(risks, complexities, 0.5, n=1000, delta=0.05)
+    >>> print(f"{bound:.4f}")
     0.2445
     """
     penalties = expected_rademacher_penalty(complexities, n=n, q=q, span=span)
@@ -111,14 +134,19 @@ def expected_rademacher_oracle(
 
 @formula
 def rademacher_deviation(*, n: ArrayLike, delta: ArrayLike, span: ArrayLike = 1.0) -> jax.Array:
-    """M √(ln(1/δ) / 2n), how far R̂ may lie from R_n on one side (R2).
+    """How far the Rademacher complexity of one sample may lie from its expectation.
+
+    McDiarmid's inequality bounds the deviation on each side by M √(ln(1/δ) / 2n) (R2).
 
     Args:
         n: The number of rows.
         delta: The chance that it lies further on that side.
         span: The length M of the loss's range.
 
-    >>> print(f"{rademacher_deviation(n=1000, delta=0.05):.4f}")
+    Returns:
+        The largest deviation, or infinity if an argument is invalid.
+
+    >>> print(f"{bj.bounds.rademacher_deviation(n=1000, delta=0.05):.4f}")
     0.0387
     """
     return hoeffding_term(delta, n, span)
@@ -133,7 +161,9 @@ def one_class_bound(
     delta: ArrayLike,
     span: ArrayLike = 1.0,
 ) -> jax.Array:
-    """P_n g + 2 R̂ + 3 M √(ln(2/δ) / 2n), for every model of one class (R3).
+    """Bound the true risk of every model in a single class, from its training loss.
+
+    This is the one-class Rademacher bound (R3): `empirical` + 2 R̂ + 3 M √(ln(2/δ) / 2n).
 
     Args:
         empirical: The model's mean loss on the training rows.
@@ -142,7 +172,10 @@ def one_class_bound(
         delta: The chance that the bound of any model fails.
         span: The length M of the loss's range.
 
-    >>> print(f"{one_class_bound(0.1, 0.02, n=1000, delta=0.05):.4f}")
+    Returns:
+        An upper bound on the true risk, or infinity if an argument is invalid.
+
+    >>> print(f"{bj.bounds.one_class_bound(0.1, 0.02, n=1000, delta=0.05):.4f}")
     0.2688
     """
     return upper_total(empirical, 2 * complexity, 3 * hoeffding_term(delta, n, span, ways=2))
@@ -152,15 +185,21 @@ def one_class_bound(
 def textbook_rademacher_penalty(
     empirical_complexity: ArrayLike, *, n: ArrayLike, q: ArrayLike, span: ArrayLike = 1.0
 ) -> jax.Array:
-    """R̃(θ, S) = 2 R̂ + 3 M √(ln(2/q) / 2n) (R4).
+    """The amount to add to a class's training loss, given its complexity on the same rows.
+
+    It is 2 R̂ + 3 M √(ln(2/q) / 2n), from the textbook Rademacher bound (R4).
 
     Args:
-        empirical_complexity: R̂, an upper bound on it, or the mean R̂_B of any number of draws.
+        empirical_complexity: The empirical complexity R̂, an upper bound on it, or its mean over
+            any number of sign draws.
         n: The number of rows.
         q: The class's prior weight.
         span: The length M of the loss's range.
 
-    >>> print(f"{textbook_rademacher_penalty(0.02, n=1000, q=0.1):.4f}")
+    Returns:
+        The penalty, or infinity if an argument is invalid.
+
+    >>> print(f"{bj.bounds.textbook_rademacher_penalty(0.02, n=1000, q=0.1):.4f}")
     0.1561
     """
     penalty = upper_total(2 * empirical_complexity, 3 * hoeffding_term(q, n, span, ways=2))
@@ -177,17 +216,24 @@ def textbook_rademacher_bound(
     q: ArrayLike = 1.0,
     span: ArrayLike = 1.0,
 ) -> jax.Array:
-    """P_n g + 2 R̂ + 3 M √(ln(2/q) / 2n) + 3 M √(ln(1/δ) / 2n), the certificate of R4.
+    """Bound a model's true risk from its training loss, with the textbook's constants.
+
+    This is the textbook Rademacher bound (R4):
+    `empirical` + 2 R̂ + 3 M √(ln(2/q) / 2n) + 3 M √(ln(1/δ) / 2n). `rademacher_bound` is tighter.
 
     Args:
         empirical: The model's mean loss on the training rows.
-        empirical_complexity: R̂, an upper bound on it, or the mean R̂_B of any number of draws.
+        empirical_complexity: The empirical complexity R̂, an upper bound on it, or its mean over
+            any number of sign draws.
         n: The number of rows.
         delta: The chance that the bound of any model of any class fails.
         q: The class's prior weight.
         span: The length M of the loss's range.
 
-    >>> print(f"{textbook_rademacher_bound(0.1, 0.02, n=1000, delta=0.05, q=0.1):.4f}")
+    Returns:
+        An upper bound on the true risk, or infinity if an argument is invalid.
+
+    >>> print(f"{bj.bounds.textbook_rademacher_bound(0.1, 0.02, n=1000, delta=0.05, q=0.1):.4f}")
     0.3722
     """
     bound = upper_total(empirical, 2 * empirical_complexity, textbook_term(q, delta, n, span))
@@ -206,7 +252,10 @@ def textbook_rademacher_oracle(
     span: ArrayLike = 1.0,
     tolerance: ArrayLike = 0.0,
 ) -> jax.Array:
-    """inf_θ [inf Pg + E R̃(θ, S)] + ε̃ + 4 √(1 + 1/B) M √(ln(2/δ) / 2n), the oracle of R4.
+    """Predict how good the model chosen with `textbook_rademacher_penalty` will be.
+
+    This is the oracle inequality for the textbook Rademacher bound (R4): the least value of
+    risk + expected penalty over the classes, plus `tolerance` + 4 √(1 + 1/B) M √(ln(2/δ) / 2n).
 
     Args:
         risks: The least true risk in each class, along the last axis.
@@ -215,11 +264,15 @@ def textbook_rademacher_oracle(
         n: The number of rows.
         delta: The chance that the chosen model's risk exceeds the result.
         draws: The number B of sign draws behind the penalties; `inf` for R̂ itself.
-        span: Each class's M_θ; the last term takes the largest.
-        tolerance: How far, ε̃, the choice may be from the minimum of Q.
+        span: The length of each class's loss range. M is the largest.
+        tolerance: How far the chosen model's penalised loss may be above the least one.
+
+    Returns:
+        An upper bound on the chosen model's true risk, or infinity if an argument is invalid.
 
     >>> risks, complexities = jnp.array([0.3, 0.1]), jnp.array([0.01, 0.02])
-    >>> print(f"{textbook_rademacher_oracle(risks, complexities, 0.5, n=1000, delta=0.05):.4f}")
+    >>> bound = bj.bounds.textbook_rademacher_oracle(risks, complexities, 0.5, n=1000, delta=0.05)
+    >>> print(f"{bound:.4f}")
     0.3908
     """
     expected = jnp.where(as_float(complexities) >= 0, as_float(complexities), jnp.nan)
@@ -240,18 +293,25 @@ def rademacher_bound(
     q: ArrayLike = 1.0,
     span: ArrayLike = 1.0,
 ) -> jax.Array:
-    """P_n g + 2 R̂_B + M √(2 (1 + 1/B) ln(1/(qδ)) / n), the certificate of R5.
+    """Bound a model's true risk from its training loss and its class's Rademacher complexity.
+
+    This is the sharp Rademacher bound (R5): `empirical` + 2 R̂ + M √(2 (1 + 1/B) ln(1/(qδ)) / n).
+    It allows for the error of estimating the complexity from B draws of random signs.
 
     Args:
         empirical: The model's mean loss on the training rows.
-        empirical_complexity: The mean R̂_B of exact suprema of the centred loss.
+        empirical_complexity: The empirical complexity R̂, estimated as the mean of B exact suprema.
+            The loss must be centred, which means shifted so that its range is [−M/2, M/2].
         n: The number of rows.
         draws: The number B of sign draws; `inf` for R̂ itself, or an upper bound on it.
         delta: The chance that the bound of any model of any class fails.
         q: The class's prior weight.
         span: The length M of the loss's range.
 
-    >>> print(f"{rademacher_bound(0.1, 0.02, n=1000, draws=256, delta=0.05, q=0.1):.4f}")
+    Returns:
+        An upper bound on the true risk, or infinity if an argument is invalid.
+
+    >>> print(f"{bj.bounds.rademacher_bound(0.1, 0.02, n=1000, draws=256, delta=0.05, q=0.1):.4f}")
     0.2431
     """
     confidence = sharp_term(log_inverse(q) + log_inverse(delta), n, draws, span)

@@ -36,9 +36,11 @@ def rademacher_certificate(
     high: ArrayLike = 1.0,
     inequality: str = "sharp",
 ) -> Certificate:
-    """Certify any model of a class: Pg ≤ P_n g + 2 R̂ + M √(2 (1 + 1/B) ln(1/(qδ)) / n) (R5).
+    """Certify any model of a class from its training loss and the class's Rademacher complexity.
 
-    The terms `"complexity"` (2 R̂) and `"confidence"` are not capped, so they keep a gradient.
+    By default this is the sharp Rademacher bound (R5): `empirical` + 2 R̂ + M √(2 (1 + 1/B)
+    ln(1/(qδ)) / n). The certificate's terms `"complexity"` (2 R̂) and `"confidence"` are not capped
+    at `high`, so you can differentiate them even where the bound is vacuous.
 
     Args:
         empirical: The model's mean loss on the certifying rows.
@@ -49,11 +51,14 @@ def rademacher_certificate(
         delta: The chance that any certificate of the family fails.
         q: The class's prior weight; 0 gives the vacuous bound.
         low: The least value that the loss can take.
-        high: The greatest; M = high − low.
-        inequality: `"sharp"`, or `"textbook"` for R4, whose last term is
-            3 M (√(ln(2/q) / 2n) + √(ln(1/δ) / 2n)).
+        high: The greatest value that the loss can take. M is `high` − `low`.
+        inequality: `"sharp"`, or `"textbook"` for the textbook Rademacher bound (R4), whose last
+            term is 3 M (√(ln(2/q) / 2n) + √(ln(1/δ) / 2n)).
 
-    >>> rademacher_certificate(0.1, 0.02, n=10_000, draws=256, delta=0.05).sentence()
+    Returns:
+        A `Certificate`. If a value is invalid, its bound is `high` and its `status` says why.
+
+    >>> bj.bounds.rademacher_certificate(0.1, 0.02, n=10_000, draws=256, delta=0.05).sentence()
     'With confidence 95%, the true risk is at most 0.1646.'
     """
     check_choice("inequality", inequality, tuple(_LABELS))

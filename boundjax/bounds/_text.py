@@ -8,14 +8,19 @@ from jax.typing import ArrayLike
 
 
 def format_up(value: ArrayLike, digits: int = 4) -> str:
-    """`value` as text, rounded up, so that a printed bound is still a bound.
+    """Format a number, rounding up, so that a printed bound is still a bound.
 
     Args:
         value: One number.
         digits: How many significant digits to keep.
 
-    >>> format_up(0.13911), format_up(0.00995011), format_up(1.0), format_up(2.5e-7, digits=2)
-    ('0.1392', '0.009951', '1.000', '2.5e-7')
+    Returns:
+        The number as text.
+
+    >>> bj.bounds.format_up(0.13911), bj.bounds.format_up(0.00995011)
+    ('0.1392', '0.009951')
+    >>> bj.bounds.format_up(1.0), bj.bounds.format_up(2.5e-7, digits=2)
+    ('1.000', '2.5e-7')
     """
     number = float(np.asarray(value))
     if number == 0 or not math.isfinite(number):

@@ -1,10 +1,6 @@
-"""Selection on training data, for any one-class bound: the statement T1.
-
-It starts from α Pg ≤ P_n g + ε_θ(g, S) + (ln(c₀/δ) / (λ_θ n))^β for each class; `rate` is λ_θ.
-"""
+"""Extending a bound for one class to a selection among many classes (T1)."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +11,7 @@ from boundjax._numerics.rounding import as_float, epsilon, log_inverse, round_up
 from boundjax.bounds._formula import best_class, formula
 
 
-def _power_term(nats: jax.Array, n: Any, rate: Any, beta: Any) -> jax.Array:
+def _power_term(nats: jax.Array, n: ArrayLike, rate: ArrayLike, beta: ArrayLike) -> jax.Array:
     """2^max(0, β−1) (nats / (λ n))^β, in logarithms, where the rounding is under control."""
     base = round_up(jnp.where(nats > 0, nats, 1))
     log_base = upper_total(jnp.log(base), -jnp.log(rate), -jnp.log(n), 4 * epsilon())
@@ -33,17 +29,24 @@ def training_penalty(
     beta: ArrayLike,
     c0: ArrayLike = 1.0,
 ) -> jax.Array:
-    """R̃ = ε_θ(g, S) + c (ln(c₀/q) / (λ_θ n))^β, where c = 2^max(0, β−1) (T1).
+    """The amount to add to a class's training loss, given a bound of your own for that class.
+
+    Suppose that, with probability 1 − δ, every model of the class has α · true risk ≤ training
+    loss + `complexity` + (ln(c₀/δ) / (λ n))^β. The union bound over classes (T1) then gives the
+    penalty `complexity` + c (ln(c₀/q) / (λ n))^β, where c = 2^max(0, β−1).
 
     Args:
-        complexity: The term ε_θ(g, S) of the class's own bound.
+        complexity: The complexity term of the class's own bound.
         n: The number of rows.
         q: The class's prior weight.
-        rate: The class's λ_θ > 0; Hoeffding's is 2/M².
+        rate: The class's rate λ > 0; Hoeffding's is 2/M².
         beta: The exponent β > 0; Hoeffding's is 1/2.
         c0: The constant c₀ ≥ 1.
 
-    >>> print(f"{training_penalty(0.04, n=1000, q=0.1, rate=2.0, beta=0.5):.4f}")
+    Returns:
+        The penalty, or infinity if an argument is invalid.
+
+    >>> print(f"{bj.bounds.training_penalty(0.04, n=1000, q=0.1, rate=2.0, beta=0.5):.4f}")
     0.0739
     """
     log_c0 = jnp.log(c0) + jnp.where(as_float(c0) > 1, epsilon(), 0)
@@ -61,18 +64,24 @@ def training_bound(
     beta: ArrayLike,
     alpha: ArrayLike = 1.0,
 ) -> jax.Array:
-    """(P_n g + R̃ + c (ln(1/δ) / (λ_θ n))^β) / α, the certificate of T1.
+    """Bound a model's true risk from its training loss and its `training_penalty`.
+
+    This is the union bound over classes (T1):
+    (`empirical` + `penalty` + c (ln(1/δ) / (λ n))^β) / α. `training_penalty` defines the constants.
 
     Args:
         empirical: The model's mean loss on the training rows.
-        penalty: R̃, at least `training_penalty`.
+        penalty: The class's `training_penalty`, or anything larger.
         n: The number of rows.
         delta: The chance that the bound of any model of any class fails.
-        rate: The class's λ_θ.
+        rate: The class's rate λ.
         beta: The exponent β.
         alpha: The factor α > 0 on the true risk.
 
-    >>> print(f"{training_bound(0.1, 0.07, n=1000, delta=0.05, rate=2.0, beta=0.5):.4f}")
+    Returns:
+        An upper bound on the true risk, or infinity if an argument is invalid.
+
+    >>> print(f"{bj.bounds.training_bound(0.1, 0.07, n=1000, delta=0.05, rate=2.0, beta=0.5):.4f}")
     0.2087
     """
     total = upper_total(empirical, penalty, _power_term(log_inverse(delta), n, rate, beta))
@@ -81,17 +90,17 @@ def training_bound(
 
 @formula
 def _training_guarantee(
-    risks: Any,
-    penalties: Any,
-    deviations: Any,
-    n: Any,
-    delta: Any,
-    rate: Any,
-    beta: Any,
-    alpha: Any,
-    risk_factor: Any,
-    penalty_factor: Any,
-    tolerance: Any,
+    risks: ArrayLike,
+    penalties: ArrayLike,
+    deviations: ArrayLike,
+    n: ArrayLike,
+    delta: ArrayLike,
+    rate: ArrayLike,
+    beta: ArrayLike,
+    alpha: ArrayLike,
+    risk_factor: ArrayLike,
+    penalty_factor: ArrayLike,
+    tolerance: ArrayLike,
 ) -> jax.Array:
     confidence = _power_term(math.log(2) + log_inverse(delta), n, rate, beta)
     terms = (risk_factor * risks, penalty_factor * penalties, deviations, tolerance, confidence)
@@ -113,23 +122,33 @@ def training_oracle(
     penalty_factor: ArrayLike = 1.0,
     tolerance: ArrayLike = 0.0,
 ) -> jax.Array:
-    """(inf [α' Pg + α'' E R̃ + ε'(δ/2)] + ε̃ + c (ln(2/δ) / (λ n))^β) / α, the oracle of T1.
+    """Predict how good the model chosen with `training_penalty` will be.
+
+    This is the oracle inequality for the union bound over classes (T1). Take the least value of
+    α' · risk + α'' · penalty + deviation over the models, add `tolerance` + c (ln(2/δ) / (λ n))^β,
+    and divide by α. `training_penalty` defines the constants.
 
     Args:
-        risks: True risks Pg of models to compare with, along the last axis.
-        penalties: Their expected penalties E R̃.
-        deviations: Their terms ε'(θ, g, δ/2), by which P_n g + R̃ may exceed α' Pg + α'' E R̃.
+        risks: The true risks of the models to compare with, along the last axis.
+        penalties: Their expected penalties.
+        deviations: How far each model's penalised training loss may exceed α' · risk + α'' ·
+            penalty, with probability 1 − δ/2.
         n: The number of rows.
         delta: The chance that the chosen model's risk exceeds the result.
-        rate: λ_θ of every class that could be chosen, along the last axis; λ is the least.
+        rate: The λ of every class that could be chosen, along the last axis. The least is used.
         beta: The exponent β.
         alpha: The factor α of the classes' own bounds.
-        risk_factor: α'.
-        penalty_factor: α''.
-        tolerance: How far, ε̃, the choice may be from the minimum of Q.
+        risk_factor: The factor α' on the risks.
+        penalty_factor: The factor α'' on the penalties.
+        tolerance: How far the chosen model's penalised loss may be above the least one.
+
+    Returns:
+        An upper bound on the chosen model's true risk, or infinity if an argument is invalid.
 
     >>> risks, penalties = jnp.array([0.3, 0.1]), jnp.array([0.02, 0.07])
-    >>> bound = training_oracle(risks, penalties, 0.04, n=1000, delta=0.05, rate=2.0, beta=0.5)
+    >>> bound = bj.bounds.training_oracle(
+    ...     risks, penalties, 0.04, n=1000, delta=0.05, rate=2.0, beta=0.5
+    ... )
     >>> print(f"{bound:.4f}")
     0.2529
     """

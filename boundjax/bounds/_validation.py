@@ -1,11 +1,10 @@
-"""Selection on validation data: the statements V1 to V3.
+"""Bounds for models that are compared on validation rows (V1 to V3).
 
-Here and in the other statements, `span` is the length M of the loss's range, arguments broadcast,
-an oracle takes its infimum over the last axis, and bad values give infinity.
+Arguments broadcast, an oracle inequality takes its minimum over the last axis, and invalid values
+give infinity.
 """
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,27 +16,35 @@ from boundjax.bounds._formula import best_class, formula, widest
 from boundjax.bounds._inversions import kl_inverse
 
 
-def deviation(nats: jax.Array, n: Any, span: Any) -> jax.Array:
+def deviation(nats: jax.Array, n: ArrayLike, span: ArrayLike) -> jax.Array:
     """M √(nats / 2n), the term that Hoeffding's and McDiarmid's inequalities give."""
     endless = nats == jnp.inf
     return jnp.where(endless, jnp.inf, round_up(span * root(jnp.where(endless, 0, nats) / (2 * n))))
 
 
-def hoeffding_term(probability: Any, n: Any, span: Any, ways: int = 1) -> jax.Array:
-    """M √(ln(ways/probability) / 2n), for a probability that is split in so many ways."""
+def hoeffding_term(
+    probability: ArrayLike, n: ArrayLike, span: ArrayLike, ways: int = 1
+) -> jax.Array:
+    """M √(ln(ways/probability) / 2n), where `ways` events share the probability equally."""
     return deviation(math.log(ways) + log_inverse(probability), n, span)
 
 
 @formula
 def validation_penalty(q: ArrayLike, *, m: ArrayLike, span: ArrayLike = 1.0) -> jax.Array:
-    """r_m(q) = M √(ln(1/q) / 2m), what a class pays to be a candidate (V1).
+    """The amount to add to a candidate's validation loss before comparing it with others.
+
+    It is M √(ln(1/q) / 2m), from Hoeffding's inequality (V1), so a candidate with a small prior
+    weight must do better to win.
 
     Args:
         q: The class's prior weight.
         m: The number of validation rows.
         span: The length M of the loss's range.
 
-    >>> print(f"{validation_penalty(0.1, m=1000):.4f}")
+    Returns:
+        The penalty, or infinity if an argument is invalid.
+
+    >>> print(f"{bj.bounds.validation_penalty(0.1, m=1000):.4f}")
     0.0339
     """
     return hoeffding_term(q, m, span)
@@ -52,7 +59,9 @@ def validation_bound(
     q: ArrayLike = 1.0,
     span: ArrayLike = 1.0,
 ) -> jax.Array:
-    """P'_m g + r_m(q) + M √(ln(1/δ) / 2m), the certificate of V1.
+    """Bound a model's true risk from its mean loss on validation rows.
+
+    This is Hoeffding's inequality (V1): `empirical` + M √(ln(1/q) / 2m) + M √(ln(1/δ) / 2m).
 
     Args:
         empirical: The mean loss on the validation rows.
@@ -61,7 +70,10 @@ def validation_bound(
         q: The class's prior weight.
         span: The length M of the loss's range.
 
-    >>> print(f"{validation_bound(0.1, m=1000, delta=0.05, q=0.1):.4f}")
+    Returns:
+        An upper bound on the true risk, or infinity if an argument is invalid.
+
+    >>> print(f"{bj.bounds.validation_bound(0.1, m=1000, delta=0.05, q=0.1):.4f}")
     0.1726
     """
     return upper_total(empirical, hoeffding_term(q, m, span), hoeffding_term(delta, m, span))
@@ -69,7 +81,12 @@ def validation_bound(
 
 @formula
 def _validation_guarantee(
-    risks: Any, q: Any, m: Any, delta: Any, span: Any, tolerance: Any
+    risks: ArrayLike,
+    q: ArrayLike,
+    m: ArrayLike,
+    delta: ArrayLike,
+    span: ArrayLike,
+    tolerance: ArrayLike,
 ) -> jax.Array:
     confidence = 2 * hoeffding_term(delta, m, span, ways=2)
     return upper_total(risks, hoeffding_term(q, m, span), tolerance, confidence)
@@ -85,7 +102,10 @@ def validation_oracle(
     span: ArrayLike = 1.0,
     tolerance: ArrayLike = 0.0,
 ) -> jax.Array:
-    """inf_θ [Pg_θ + r_m(q(θ))] + ε̃ + M √(2 ln(2/δ) / m), the oracle inequality of V1.
+    """Predict how good the model chosen on validation rows will be, given the true risks.
+
+    This is the oracle inequality for Hoeffding's bound (V1): the least value of
+    risk + `validation_penalty` over the classes, plus `tolerance` + M √(2 ln(2/δ) / m).
 
     Args:
         risks: The true risk of each class's trained model, along the last axis.
@@ -93,9 +113,12 @@ def validation_oracle(
         m: The number of validation rows.
         delta: The chance that the chosen model's risk exceeds the result.
         span: The length M of the loss's range.
-        tolerance: How far, ε̃, the choice may be from the minimum of Q.
+        tolerance: How far the chosen model's penalised loss may be above the least one.
 
-    >>> print(f"{validation_oracle(jnp.array([0.3, 0.1]), 0.5, m=1000, delta=0.05):.4f}")
+    Returns:
+        An upper bound on the chosen model's true risk, or infinity if an argument is invalid.
+
+    >>> print(f"{bj.bounds.validation_oracle(jnp.array([0.3, 0.1]), 0.5, m=1000, delta=0.05):.4f}")
     0.2045
     """
     return best_class(_validation_guarantee(risks, q, m, delta, widest(span), tolerance), q)
@@ -111,7 +134,10 @@ def erm_oracle(
     span: ArrayLike = 1.0,
     tolerance: ArrayLike = 0.0,
 ) -> jax.Array:
-    """inf_G Pg + ε' + 2 R_n + 2 M √(ln(2/δ) / 2n), for empirical risk minimisation in one class.
+    """Predict how good the model with the least training loss in one class will be.
+
+    This is the oracle inequality for empirical risk minimisation (V2):
+    `risk` + `tolerance` + 2 R_n + 2 M √(ln(2/δ) / 2n).
 
     Args:
         risk: The least true risk in the class.
@@ -119,9 +145,12 @@ def erm_oracle(
         n: The number of training rows.
         delta: The chance that the trained model's risk exceeds the result.
         span: The length M of the loss's range.
-        tolerance: How far, ε', the learner may be from the empirical minimum.
+        tolerance: How far the learner's training loss may be above the least in the class.
 
-    >>> print(f"{erm_oracle(0.1, 0.02, n=10_000, delta=0.05):.4f}")
+    Returns:
+        An upper bound on the chosen model's true risk, or infinity if an argument is invalid.
+
+    >>> print(f"{bj.bounds.erm_oracle(0.1, 0.02, n=10_000, delta=0.05):.4f}")
     0.1672
     """
     return upper_total(risk, tolerance, 2 * complexity, 2 * hoeffding_term(delta, n, span, ways=2))
@@ -140,9 +169,11 @@ def validation_erm_oracle(
     tolerance: ArrayLike = 0.0,
     training_tolerance: ArrayLike = 0.0,
 ) -> jax.Array:
-    """The oracle inequality of V2: `erm_oracle`, then `validation_oracle`, each with δ/2.
+    """Predict the result of training one model in each class and choosing on validation rows.
 
-    That is inf_θ [inf Pg + 2 R_n + r_m(q)] + ε̃ + ε' + M √(2 ln(4/δ) / n) + M √(2 ln(4/δ) / m).
+    This oracle inequality (V2) applies `erm_oracle` and then `validation_oracle`, each with δ/2. It
+    is the least value of risk + 2 R_n + `validation_penalty` over the classes, plus both
+    tolerances, plus M √(2 ln(4/δ) / n) + M √(2 ln(4/δ) / m).
 
     Args:
         risks: The least true risk in each class, along the last axis.
@@ -152,11 +183,17 @@ def validation_erm_oracle(
         m: The number of validation rows.
         delta: The chance that the chosen model's risk exceeds the result.
         span: The length M of the loss's range.
-        tolerance: How far, ε̃, the choice may be from the minimum of Q.
-        training_tolerance: How far, ε', each learner may be from its empirical minimum.
+        tolerance: How far the chosen model's penalised loss may be above the least one.
+        training_tolerance: How far each learner's training loss may be above the least in its
+            class.
+
+    Returns:
+        An upper bound on the chosen model's true risk, or infinity if an argument is invalid.
 
     >>> risks, complexities = jnp.array([0.3, 0.1]), jnp.array([0.01, 0.02])
-    >>> bound = validation_erm_oracle(risks, complexities, 0.5, n=10_000, m=1000, delta=0.05)
+    >>> bound = bj.bounds.validation_erm_oracle(
+    ...     risks, complexities, 0.5, n=10_000, m=1000, delta=0.05
+    ... )
     >>> print(f"{bound:.4f}")
     0.2818
     """
@@ -171,7 +208,10 @@ def validation_erm_oracle(
 def kl_bound(
     empirical: ArrayLike, *, m: ArrayLike, delta: ArrayLike, q: ArrayLike = 1.0
 ) -> jax.Array:
-    """kl⁻¹(P'_m g, ln(1/(qδ)) / m), for losses in [0, 1] (V3). It is never above V1's bound.
+    """Bound a model's true risk from its validation loss, tightly when that loss is small.
+
+    This is the Chernoff bound (V3) for losses in [0, 1]: `kl_inverse` of `empirical` and
+    ln(1/(qδ)) / m. It is never above `validation_bound`.
 
     Args:
         empirical: The mean loss on the validation rows.
@@ -179,7 +219,10 @@ def kl_bound(
         delta: The chance that the bound of any class fails.
         q: The class's prior weight.
 
-    >>> print(f"{kl_bound(0.1, m=1000, delta=0.05, q=0.1):.4f}")
+    Returns:
+        An upper bound on the true risk, or infinity if an argument is invalid.
+
+    >>> print(f"{bj.bounds.kl_bound(0.1, m=1000, delta=0.05, q=0.1):.4f}")
     0.1337
     """
     return kl_inverse(empirical, per_row(log_inverse(q) + log_inverse(delta), m))

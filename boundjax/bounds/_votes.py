@@ -19,14 +19,19 @@ _AVERAGE = "The risk is that of the posterior's average prediction, for which th
 
 @compiled()
 def vote_certificate(expected: Certificate) -> Certificate:
-    """Certify a weighted majority vote: it errs at most twice as often as a random voter (G5).
+    """Certify a weighted majority vote, given a certificate of its voters' mean error rate.
+
+    The vote errs at most twice as often as a random voter, which is the factor-two bound (G5).
 
     Args:
-        expected: A certificate of the posterior's mean error rate, so with range [0, 1]. Its
-            `empirical` is kept: it is the voters' mean error, not the vote's.
+        expected: A certificate of the posterior's mean error rate.
 
-    >>> expected = pac_bayes_certificate(0.1, 20.0, n=10_000, delta=0.05)
-    >>> vote_certificate(expected).sentence()
+    Returns:
+        A `Certificate` of the vote's error rate. Its `empirical` is still the voters' mean error
+        rate. It is void unless the loss's range is [0, 1].
+
+    >>> expected = bj.bounds.pac_bayes_certificate(0.1, 20.0, n=10_000, delta=0.05)
+    >>> bj.bounds.vote_certificate(expected).sentence()
     'With confidence 95%, the true risk is at most 0.2482.'
     """
     if expected.theorem in THEOREMS and THEOREMS[expected.theorem].is_vote:
@@ -46,9 +51,11 @@ def vote_certificate(expected: Certificate) -> Certificate:
 def tandem_certificate(
     tandem_loss: ArrayLike, kl: ArrayLike, *, n: ArrayLike, delta: ArrayLike
 ) -> Certificate:
-    """Certify a weighted majority vote by 4 kl⁻¹(tandem_loss, (2 KL + ln(2√n/δ)) / n) (G5).
+    """Certify a weighted majority vote from how often two voters err on the same row.
 
-    The prior must be fixed before the data is seen: this does not hold for G3's particles.
+    This is the tandem bound (G5): 4 times `kl_inverse` of `tandem_loss` and
+    (2 `kl` + ln(2√n/δ)) / n. It needs a prior fixed before the data, and does not hold for a
+    sampler's particles.
 
     Args:
         tandem_loss: The share of rows on which two independent voters both err, in expectation.
@@ -56,7 +63,10 @@ def tandem_certificate(
         n: The number of certifying rows.
         delta: The chance that the certificate of any posterior fails.
 
-    >>> print(f"{tandem_certificate(0.02, 3.0, n=10_000, delta=0.05).bound:.3f}")
+    Returns:
+        A `Certificate`. If a value is invalid, its bound is 1 and its `status` says why.
+
+    >>> print(f"{bj.bounds.tandem_certificate(0.02, 3.0, n=10_000, delta=0.05).bound:.3f}")
     0.114
     """
     kl = scalar("kl", kl)
@@ -94,7 +104,7 @@ def _vote_by(theorem: Theorem) -> Theorem:
 
 
 def add_vote_theorems() -> None:
-    """Any bound on a mean error rate gives one on a vote, so call this after all the others."""
+    """Register a vote's version of every theorem. Call it after all others are registered."""
     THEOREMS.update({_vote_label(label): _vote_by(each) for label, each in THEOREMS.items()})
     THEOREMS["G5 tandem"] = Theorem(
         "a majority vote, by the errors that two voters share",
