@@ -30,19 +30,26 @@ def certify(
     high: Scalar = 1.0,
     inequality: str = "auto",
 ) -> Certificate:
-    """Certify one model from its losses on rows that it has never seen (V1, V3).
+    """Bound one model's true risk, from its losses on rows that it has never seen.
+
+    The true risk is the expected loss on a new row. The rows must be independent draws from the
+    distribution that the model will meet.
 
     Args:
-        losses: One loss a row. Pass errors as booleans, to get the exact binomial bound.
+        losses: The loss on each row. Pass errors as booleans to get the exact binomial bound.
         delta: The probability with which the certificate may fail.
-        q: This model's weight. Certificates whose weights sum to at most 1 all hold at once, so
-            `q=bj.priors.telescoping.weight(step)` lets you stop at any step.
+        q: This model's share of `delta`, if you certify several models on the same rows.
+            Certificates whose weights sum to at most 1 hold together with probability 1 − `delta`.
+            With `q=bj.priors.telescoping.weight(step)` you can stop at any step.
         low: The least value that the loss can take, on any row.
-        high: The greatest.
+        high: The greatest value that the loss can take.
         inequality: `"hoeffding"`, `"kl"`, `"binomial"` or `"betting"`. `"auto"` is binomial for a
             boolean dtype and betting otherwise; it never looks at the values.
 
-    >>> print(certify([False] * 20).sentence())
+    Returns:
+        A `Certificate`: with probability at least 1 − `delta`, the true risk is at most `bound`.
+
+    >>> print(bj.certify([False] * 20).sentence())
     With confidence 95%, the true risk is at most 0.1392.
     """
     losses, inequality = _checked(losses, 1, delta, low, high, inequality)
@@ -66,20 +73,25 @@ def select_losses(
 ) -> Selection:
     """Choose among models trained elsewhere, such as checkpoints or prompts, by their losses.
 
-    No candidate may depend on the rows. One with a NaN or infinite loss is reported, and loses.
+    The certificate allows for the choice. No candidate may depend on the rows. A candidate with a
+    NaN or infinite loss is reported as failed, and is not chosen.
 
     Args:
         losses: A matrix of each model's loss on each row.
         prior: The weights q, as for `select`.
         model_axis: The axis of `losses` that runs over the models.
-        delta: The probability with which the certificates may fail.
+        delta: The probability that any of the certificates fails.
         low: The least value that the loss can take, on any row.
-        high: The greatest.
+        high: The greatest value that the loss can take.
         inequality: As for `certify`.
         names: The models' names. By default a table's labels, or `"model 0"`, `"model 1"`, ….
 
+    Returns:
+        A `Selection` with the chosen `index` and every model's certificate. It holds no models, so
+        it cannot predict.
+
     >>> errors = np.arange(500) % np.array([[5], [50], [10]]) == 0
-    >>> int(select_losses(errors, model_axis=0).index)
+    >>> int(bj.select_losses(errors, model_axis=0).index)
     1
     """
     enforce([one_of("model_axis", model_axis, (0, 1, -1, -2))])

@@ -40,23 +40,29 @@ def select_countable(
     key: jax.Array | None = None,
     **options: RawInput,
 ) -> Selection:
-    """Choose from an unending family, stopping once a penalty alone exceeds the best bound.
+    """Choose from an infinite sequence of ever more complex model classes.
 
-    If the penalties grow along the family, no later class could have won. The certificates hold
-    wherever the search stops. Under `Holdout` the penalty grows only through q, which is so slow
-    that the search usually ends at `max_classes`. Not under `jit`.
+    The search stops at the first class whose penalty alone exceeds the best bound so far. If the
+    penalties grow along the sequence, no later class could have won. The certificates hold wherever
+    the search stops.
+
+    Under `Holdout` the penalty grows only through the prior weight, which is so slow that the
+    search usually ends at `max_classes`. This function cannot run under `jit`.
 
     Args:
         classes: An iterator of model classes, simplest first, or a function from 0, 1, … to them.
-        data: As for `select`. The first classes settle the loss and the reserved rows.
+        data: As for `select`. The first classes determine the default loss and how many rows are
+            reserved.
         prior: `bj.priors.telescoping` or `bj.priors.inverse_square`.
         method: `SRM()`, `Holdout()`, or a method of your own that returns no posterior.
-        max_classes: Where to give up, with a warning.
+        max_classes: The number of classes after which the search stops, with a warning.
         loss: As for `select`.
         key: As for `select`.
         **options: The other keywords of `select`.
 
-    >>> import boundjax as bj
+    Returns:
+        A `Selection` over the classes that the search reached.
+
     >>> x = np.linspace(0, 1, 2000)
     >>> bj.select_countable(bj.Intervals, (x, np.sin(12 * x) > 0)).name
     'Intervals(k=2)'

@@ -18,22 +18,26 @@ from boundjax.losses import Loss
 def load(
     path: str | os.PathLike[str], family: RawInput = None, *, loss: Loss | None = None
 ) -> Selection:
-    """Read what `Selection.save` wrote. No code is taken from the file, and none is imported.
+    """Read a selection that `Selection.save` wrote.
 
-    Built-in classes and losses load alone. The certificate is taken on trust, as is the model:
-    `result.certificate.recompute()` checks only the arithmetic.
+    The file holds no code, and loading it imports none. Built-in classes and losses need only the
+    file. The stored certificate and model are trusted as they are: `result.certificate.recompute()`
+    checks only the arithmetic.
 
     Args:
         path: The file.
         family: The family that `select` was given, if it holds functions or classes of your own.
-            Only those are taken from it, and they must compute what they did before.
-        loss: Likewise, the loss, if it holds a function of your own.
+            Only that code is taken from it, and it must compute what it did when it was saved.
+        loss: The loss that `select` was given, if it holds a function of your own.
+
+    Returns:
+        The `Selection`, ready to predict.
 
     Raises:
         ValueError: If the file is truncated, foreign or from a newer boundjax, or if `family` or
             `loss` is missing or is not the one that it was saved with.
 
-    >>> import tempfile, numpy as np, boundjax as bj
+    >>> import tempfile
     >>> x = np.linspace(0, 1, 1000)
     >>> result = bj.select([bj.Stumps()], (x, x > 0.5))
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -111,7 +115,7 @@ def _supply_classes(document: dict[str, Node], decoder: Decoder, family: RawInpu
 
 
 def _guarded(result: Selection) -> Selection:
-    """The result with its functions fixed as they are now, when they have just been checked."""
+    """Record what the result's functions compute, so that a later change can be detected."""
     features, posterior = result._features, result.posterior
     if features.row_shape is None:
         return result

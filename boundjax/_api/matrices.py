@@ -1,15 +1,13 @@
-"""The estimators that take a bare matrix, and the checks on their inputs."""
-
-from typing import Any
+"""Rademacher complexities that are computed from a bare matrix, with no model class."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from boundjax._contracts.complexity import Complexity
+from boundjax._contracts.complexity import Complexity, SupremaOptions
 from boundjax._numerics.keys import library_key
-from boundjax._numerics.pytrees import Scalar, is_traced
+from boundjax._numerics.pytrees import PyTree, RawInput, Scalar, is_traced
 from boundjax._numerics.resources import DEFAULT_MEMORY, Resources
 from boundjax._suprema.driver import check_request
 from boundjax._suprema.finite import matrix_suprema
@@ -24,17 +22,18 @@ Matrix = np.ndarray | jax.Array
 
 
 def rademacher_finite(
-    values: Any,
+    values: RawInput,
     *,
     draws: int = 1024,
     key: jax.Array | None = None,
     memory: int = DEFAULT_MEMORY,
     mesh: Mesh | None = None,
 ) -> Complexity:
-    """Estimate the Rademacher complexity of finitely many functions, E max_k Σ σ_i g_k(z_i) / n.
+    """Estimate the Rademacher complexity of finitely many functions, from their values.
 
-    The values are taken as given, not centred. Booleans, int8 and matrices of just two levels
-    (0 and 1, or ±1/2) are summed exactly, and several times faster than other numbers.
+    The complexity is E max_k Σ σ_i g_k(z_i) / n, over random signs σ_i = ±1. The values are taken
+    as given, and are not centred. Booleans, int8 and matrices of just two levels (0 and 1, or ±1/2)
+    are summed exactly, and several times faster than other numbers.
 
     Args:
         values: A matrix with `values[k, i] = g_k(z_i)`. A NumPy array or memory map larger than
@@ -47,16 +46,15 @@ def rademacher_finite(
     Returns:
         A `Complexity` of kind `"exact"`, differentiable in `values`.
 
-    Example:
-        >>> every_labelling = [[-1, -1], [-1, 1], [1, -1], [1, 1]]
-        >>> print(rademacher_finite(every_labelling))
-        Rademacher complexity 1 ± 0 (1,024 draws, exact suprema)
+    >>> every_labelling = [[-1, -1], [-1, 1], [1, -1], [1, 1]]
+    >>> print(bj.rademacher_finite(every_labelling))
+    Rademacher complexity 1 ± 0 (1,024 draws, exact suprema)
     """
     values = _as_matrix(values, "values", "[functions, rows]")
     resources = Resources(memory, mesh)
     check_request(values.shape[1], draws, resources)
     key = library_key(key, "signs")
-    options: dict[str, Any] = {"draws": draws, "key": key, "resources": resources}
+    options: SupremaOptions = {"draws": draws, "key": key, "resources": resources}
     if isinstance(values, np.ndarray) and _streams(values, key, memory):
         result = streamed_matrix_suprema(values, **options)
     else:
@@ -65,7 +63,7 @@ def rademacher_finite(
 
 
 def rademacher_linear(
-    x: Any,
+    x: RawInput,
     *,
     radius: Scalar = 1.0,
     norm: float = 2,
@@ -74,9 +72,10 @@ def rademacher_linear(
     memory: int = DEFAULT_MEMORY,
     mesh: Mesh | None = None,
 ) -> Complexity:
-    """Estimate the Rademacher complexity of the scores w·x with ‖w‖ ≤ radius.
+    """Estimate the Rademacher complexity of the linear scores w·x with ‖w‖ ≤ `radius`.
 
-    Each supremum is radius ‖Σ σ_i x_i‖_* / n, where ‖·‖_* is the dual norm.
+    For each draw of the signs σ, the supremum is `radius` · ‖Σ σ_i x_i‖_* / n, where ‖·‖_* is the
+    dual norm.
 
     Args:
         x: A matrix [rows, features]. A NumPy array or memory map larger than `memory` is
@@ -91,9 +90,8 @@ def rademacher_linear(
     Returns:
         A `Complexity` of kind `"exact"`, differentiable in `x` and `radius`.
 
-    Example:
-        >>> print(rademacher_linear(jnp.eye(4), radius=3.0))
-        Rademacher complexity 1.5 ± 0 (1,024 draws, exact suprema)
+    >>> print(bj.rademacher_linear(jnp.eye(4), radius=3.0))
+    Rademacher complexity 1.5 ± 0 (1,024 draws, exact suprema)
     """
     x = _as_matrix(x, "x", "[rows, features]")
     resources = Resources(memory, mesh)
@@ -101,7 +99,7 @@ def rademacher_linear(
     check_norm(norm)
     radius = _as_radius(radius)
     key = library_key(key, "signs")
-    options: dict[str, Any] = {"draws": draws, "key": key, "resources": resources}
+    options: SupremaOptions = {"draws": draws, "key": key, "resources": resources}
     if isinstance(x, np.ndarray) and _streams(x, key, memory):
         result = streamed_linear_suprema(x, radius, float(norm), **options)
     else:
@@ -109,7 +107,7 @@ def rademacher_linear(
     return _checked(result, x, "x")
 
 
-def _as_matrix(array: Any, name: str, layout: str) -> Matrix:
+def _as_matrix(array: RawInput, name: str, layout: str) -> Matrix:
     if is_traced(array):
         array = jnp.asarray(array)
     elif not isinstance(array, jax.Array):
@@ -125,7 +123,7 @@ def _as_matrix(array: Any, name: str, layout: str) -> Matrix:
     return array
 
 
-def _as_radius(radius: Any) -> Scalar:
+def _as_radius(radius: RawInput) -> Scalar:
     if np.shape(radius) != ():
         raise ValueError(f"radius must be one number, but is {np.shape(radius)}: use jax.vmap.")
     if is_traced(radius):
@@ -140,7 +138,7 @@ def _streams(array: np.ndarray, key: jax.Array, memory: int) -> bool:
     return array.nbytes > memory and not is_traced(key)
 
 
-def _whole(array: Matrix) -> Any:
+def _whole(array: Matrix) -> PyTree:
     return array.astype(safe_dtype(array), copy=False) if isinstance(array, np.ndarray) else array
 
 

@@ -30,7 +30,7 @@ MAX_LOG_SCALE = 30
 
 @pytree
 class Inputs:
-    """Checked arguments, with y encoded for the loss. A bad traced one leaves a `status`."""
+    """Checked arguments, with y encoded for the loss. `status` records invalid traced values."""
 
     apply: Apply = static()
     posterior: Gaussian

@@ -1,4 +1,4 @@
-"""Certificates for a Gaussian trained in the user's own loop: of its mean risk, or of one draw."""
+"""Certificates for a Gaussian that the user trained: of its mean risk, or of one draw."""
 
 import dataclasses
 from collections.abc import Callable
@@ -50,12 +50,12 @@ def certify_gaussian(
     q: Scalar = 1.0,
     memory: int = DEFAULT_MEMORY,
 ) -> Certificate:
-    """Certify the mean risk of a network whose weights are drawn from `posterior` (G4).
+    """Certify a stochastic network, which draws new weights from `posterior` for each prediction.
 
-    Every row of every pass has its own draw. With δ' = δ/5, the mean loss gives
-    r = kl⁻¹(mean, ln(1/(qδ')) / (n·passes)), and the bound is
-    kl⁻¹(r, (KL + ln(2√n / (q(δ − δ')))) / n). Any `apply` is valid. Dense layers are recognised,
-    and cost a draw for each output in place of one for each weight.
+    This is the sampled PAC-Bayes bound (G4). The network is run `passes` times on every row, each
+    time with its own draw. A fifth of `delta` covers the error of that sampling, and the rest goes
+    to the PAC-Bayes-kl bound (G2). Any `apply` is valid. Dense layers are faster, because they need
+    one random number for each output rather than one for each weight.
 
     Args:
         apply: `apply(weights, x) -> outputs`, for a batch of rows.
@@ -64,18 +64,20 @@ def certify_gaussian(
         data: The certifying rows `(x, y)`, or a `Split`, whose `certify` rows are used.
         loss: The bounded loss to certify. A regression loss needs its range.
         delta: The chance that the certificate fails, the sampling included.
-        key: For the draws.
-        passes: Draws for each row; by default enough for about half a million in all.
+        key: The JAX key for the draws; `None` is a fixed key.
+        passes: The number of draws for each row. The default gives about half a million in all.
         labels: The labels that the outputs score, if they are not 0, 1, … or those in y.
-        q: This call's weight among all that you make on these rows; the weights sum to at most 1.
-            Its price is included in the certificate's `inputs["kl"]`.
+        q: This call's share of `delta`, if you make several calls on these rows. The shares must
+            sum to at most 1. The cost is included in the certificate's `inputs["kl"]`.
         memory: Roughly how many bytes of scratch space to use. The draws do not depend on it.
 
-    >>> from boundjax.losses import ZeroOne
+    Returns:
+        A `Certificate` of the true risk, averaged over draws of the weights.
+
     >>> x = jnp.linspace(-1, 1, 1000)[:, None]
-    >>> posterior, prior = Gaussian(jnp.array([3.0]), 0.0), Gaussian(jnp.zeros(1), 0.0)
-    >>> certificate = certify_gaussian(
-    ...     lambda w, x: x @ w, posterior, prior, (x, x[:, 0] > 0), loss=ZeroOne()
+    >>> posterior, prior = bj.Gaussian(jnp.array([3.0]), 0.0), bj.Gaussian(jnp.zeros(1), 0.0)
+    >>> certificate = bj.certify_gaussian(
+    ...     lambda w, x: x @ w, posterior, prior, (x, x[:, 0] > 0), loss=bj.losses.ZeroOne()
     ... )
     >>> print(f"{certificate.bound:.2f}")
     0.02
@@ -102,23 +104,23 @@ def certify_draw(
     labels: RawInput = None,
     q: Scalar = 1.0,
 ) -> tuple[PyTree, Certificate]:
-    """Draw one network from `posterior`, and certify that ordinary, deterministic model (G3).
+    """Draw one network from `posterior`, and certify that ordinary, deterministic model.
 
-    The bound is kl⁻¹(P_n g, (ln(posterior(w) / prior(w)) + ln(2√n / (qδ))) / n) for the drawn
-    weights w, and takes one pass over the rows. The arguments are those of `certify_gaussian`.
-    To keep the best of k draws, pass `q=1/k` for each.
+    This is the particle certificate (G3) for one draw w. It is the PAC-Bayes-kl bound with
+    ln(posterior(w) / prior(w)) + ln(1/q) as the divergence, and takes one pass over the rows.
+
+    The arguments are those of `certify_gaussian`. To keep the best of k draws, give each `q=1/k`.
 
     The certificate is for `apply` at full precision. On a GPU, predict under
-    `jax.default_matmul_precision("highest")`, or the network that runs is another one.
+    `jax.default_matmul_precision("highest")`, or the outputs may differ from the certified ones.
 
     Returns:
         The weights, and their certificate.
 
-    >>> from boundjax.losses import ZeroOne
     >>> x = jnp.linspace(-1, 1, 1000)[:, None]
-    >>> posterior, prior = Gaussian(jnp.array([3.0]), 0.0), Gaussian(jnp.zeros(1), 0.0)
-    >>> weights, certificate = certify_draw(
-    ...     lambda w, x: x @ w, posterior, prior, (x, x[:, 0] > 0), loss=ZeroOne()
+    >>> posterior, prior = bj.Gaussian(jnp.array([3.0]), 0.0), bj.Gaussian(jnp.zeros(1), 0.0)
+    >>> weights, certificate = bj.certify_draw(
+    ...     lambda w, x: x @ w, posterior, prior, (x, x[:, 0] > 0), loss=bj.losses.ZeroOne()
     ... )
     >>> weights.shape, bool(certificate.bound < 0.03)
     ((1,), True)
@@ -135,7 +137,7 @@ def certify_draw(
 
 @compiled()
 def _own_key(posterior: Gaussian, key: jax.Array) -> jax.Array:
-    """New noise for each posterior: descending the bound must not fit one known draw."""
+    """A key that depends on the posterior, so that training cannot fit one known draw."""
     leaves = (jnp.asarray(leaf, jnp.float32) for leaf in jax.tree.leaves(posterior))
     return jax.random.fold_in(key, sum(leaf.view(jnp.uint32).sum() for leaf in leaves))
 
@@ -180,8 +182,9 @@ def _setting(inputs: Inputs) -> _Setting:
 
 @compiled()
 def _of_mean_risk(mean: jax.Array, kl: jax.Array, passes: int, setting: _Setting) -> Certificate:
-    # Both steps must run at q times their level. The sampling's share takes its factor directly;
-    # what that leaves over for G2 is taken back, with G2's own factor, through the divergence.
+    # Both steps must fail with q times their usual probability. The sampling step's share is
+    # multiplied by q directly. That leaves too much of δ for the PAC-Bayes step, so the surplus and
+    # ln(1/q) are both added to the divergence.
     share = SAMPLING_SHARE * jnp.where(setting.q > 0, setting.q, 1)
     left_over = jnp.log1p((SAMPLING_SHARE - share) / (1 - SAMPLING_SHARE))
     kl = upper_total(kl, log_inverse(as_float(setting.q)), left_over)
@@ -200,14 +203,14 @@ def _of_draw(mean: jax.Array, cost: jax.Array, setting: _Setting) -> Certificate
 
 
 def _voided(certificate: Certificate, status: jax.Array) -> Certificate:
-    """A bad argument is the cause, whatever else it made fail."""
+    """Void the certificate if an argument was bad, and report that as the cause."""
     own = jnp.where(status == Status.OK, certificate.status, Status.OK)
     return dataclasses.replace(certificate, status=own).voided(status)
 
 
 def _bytes_per_draw(forward: Callable[..., jax.Array], key: jax.Array, row: jax.Array) -> int:
-    """An estimate: several values of the size of one draw's largest are held at a time."""
-    # In a batch, what the draws share is spread among them.
+    """Estimate the memory that one draw needs, as a multiple of its largest array."""
+    # Trace a whole batch, so that arrays which the draws share are divided among them.
     batch = [jax.ShapeDtypeStruct((_MOST_AT_ONCE, *part.shape), part.dtype) for part in (key, row)]
     program = jax.make_jaxpr(jax.vmap(forward))(*batch)
     return max(_HELD_AT_ONCE * largest_array(program.jaxpr) // _MOST_AT_ONCE, 1)

@@ -36,12 +36,16 @@ from boundjax.losses import Loss, Ramp, ZeroOne
 
 @pytree
 class Ascent:
-    """The settings of projected gradient ascent.
+    """Settings for `rademacher`, when it estimates a complexity by projected gradient ascent.
 
     Args:
-        steps: The steps of each climb.
-        restarts: The climbs for each sign vector, of which the best counts.
+        steps: The number of gradient steps in each run.
+        restarts: The number of runs for each draw of the signs. The best one counts.
         learning_rate: The first step's length, relative to the size of the class.
+
+    >>> ascent = bj.Ascent(steps=300, restarts=4)  # pass it as bj.rademacher(..., ascent=ascent)
+    >>> ascent.learning_rate
+    0.1
     """
 
     steps: int = static(default=100)
@@ -61,30 +65,35 @@ def rademacher(
     memory: int = DEFAULT_MEMORY,
     mesh: jax.sharding.Mesh | None = None,
 ) -> Complexity:
-    """The empirical Rademacher complexity of a class's centred loss: E sup (1/n) Σ σ_i g(z_i).
+    """Measure how well a model class can fit random noise: its empirical Rademacher complexity.
 
-    The result's `kind` says what its suprema are:
+    The complexity is E sup (1/n) Σ σ_i g(z_i), where the σ_i are random signs and g is a model's
+    loss less the middle of its range. The result's `kind` says how each supremum was found:
 
     - `"exact"`, for finite classes, stumps, intervals and partitions.
     - `"upper"`, for linear and kernel balls: the scores' suprema times the loss's Lipschitz
-      constant, which is an upper bound in the mean and not draw by draw.
+      constant, which bounds the mean over the draws but not each draw.
     - `"lower"`, for all others: the best that projected gradient ascent finds.
 
-    A class with a bound that needs no sampling also reports it, as `upper`. For such a class, a 0-1
-    loss is replaced by the ramp loss.
+    If the class has a bound that needs no sampling, the result also holds it, as `upper`. For such
+    a class, the 0-1 loss is replaced by the ramp loss.
 
     Args:
-        model_class: The class. If it needs shaping, rows are reserved for that as `SRM` would.
+        model_class: The class to measure. If it needs reserved rows, for example to scale the
+            features, they are set aside as `SRM` would do.
         data: `(x, y)`, or a `Split`.
-        loss: By default, the one that the class names.
+        loss: The loss. By default it is the class's own default.
         draws: The number of sign vectors.
         key: The source of the signs; `None` is a fixed key.
         labels: As for `select`.
-        ascent: `bj.Ascent(...)` sets the ascent, and asks for it even if there is a closed form.
+        ascent: The settings of gradient ascent. Passing them forces the ascent, even if the class
+            has a closed form.
         memory: The cap on scratch memory, in bytes.
         mesh: Devices to spread the draws and rows over.
 
-    >>> import numpy as np, boundjax as bj
+    Returns:
+        A `Complexity`, with the estimate as `mean` and its standard error as `stderr`.
+
     >>> x = np.linspace(0, 1, 400)
     >>> complexity = bj.rademacher(bj.Stumps(), (x, x > 0.5))
     >>> complexity.kind, round(float(complexity.mean), 2)
@@ -168,7 +177,7 @@ def _has_fixed_bound(member: PyTree, loss: Loss) -> bool:
 def _climb(
     member: PyTree, data: Data, loss: Loss, key: jax.Array, sampling: SignDraws, ascent: Ascent
 ) -> Complexity:
-    # Only the floats climb; whatever else a model holds stays as it was made.
+    # The ascent changes only the float leaves. The others keep their initial values.
     fixed = pack(member.initial_params(data, loss=loss, key=key))
     return ascent_suprema(
         bound_to(_centred_losses, member, loss, fixed),
@@ -209,7 +218,7 @@ def _centred_losses(
 def _smooth_losses(
     member: PyTree, loss: Loss, fixed: PyTree, floats: list[jax.Array], data: Data
 ) -> jax.Array:
-    """The loss, or a bounded likeness of it where it is flat: an unbounded one would run away."""
+    """The loss, or a smooth stand-in where it is flat. An unbounded stand-in would diverge."""
     outputs = member.apply(_model(fixed, floats), data[0])
     if loss.bounds_error_rate:
         sharpness = 2 / loss.margin if isinstance(loss, Ramp) else 1

@@ -21,18 +21,20 @@ _MEANINGS = {
 
 @pytree
 class Complexity:
-    """A Monte Carlo estimate of the empirical Rademacher complexity R̂ = E sup_g Σ σ_i g(z_i) / n.
+    """An estimate of how well a class can fit random noise: its Rademacher complexity.
+
+    The empirical Rademacher complexity is R̂ = E sup_g Σ σ_i g(z_i) / n, over random signs
+    σ_i = ±1. This object holds the supremum for each draw of the signs, and `mean` estimates R̂.
 
     Attributes:
-        suprema: The supremum for each draw of the signs, on the last axis. They are infinite if
-            an input that could not be checked, under `jit`, was not finite.
+        suprema: The supremum for each draw, on the last axis. Under `jit`, where no error can be
+            raised, they are infinite if an input was not finite.
         kind: Whether each supremum is `"exact"`, an `"upper"` bound or a `"lower"` bound.
         rounding: A bound on how far rounding can have put `mean` below its exact value.
         upper: An upper bound on R̂ that needs no sampling, where one is known.
 
-    Example:
-        >>> print(Complexity(jnp.array([0.1, 0.3])))
-        Rademacher complexity 0.2 ± 0.1 (2 draws, exact suprema)
+    >>> print(bj.Complexity(jnp.array([0.1, 0.3])))
+    Rademacher complexity 0.2 ± 0.1 (2 draws, exact suprema)
     """
 
     suprema: jax.Array
@@ -73,13 +75,20 @@ def _standard_error(suprema: jax.Array) -> jax.Array:
 
 @pytree
 class Capacity:
-    """A bound, with no sampling, on the complexity of a class that holds one given model.
+    """What a class's `capacity` method returns: an upper bound on its Rademacher complexity.
+
+    `SRM` uses it to certify one given model, with no sampling. A class with no fixed size, such as
+    linear models of any norm, reports the bound for a subset that holds the model.
 
     Attributes:
         complexity: At least the empirical Rademacher complexity of `loss` over the class.
-        loss: The loss to certify, which lies on or above the one that was asked for.
-        weight: The share of q that pays for this class, if it was picked to hold the model.
+        loss: The loss to certify. It is never below the loss that was asked for.
+        weight: The share of the class's prior weight that goes to that subset, if one was chosen.
         holds_model: Whether the model lies in the class.
+
+    >>> capacity = bj.extend.Capacity(bj.bounds.vc_complexity(3, 10_000), bj.losses.ZeroOne())
+    >>> print(f"{capacity.complexity:.3f}")
+    0.037
     """
 
     complexity: Scalar

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Real
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,56 +14,60 @@ from boundjax._contracts.protocols import HasName
 from boundjax._numerics.pytrees import Array, Flag, PyTree, RawInput, Scalar, fields_of, is_traced
 from boundjax._numerics.requirements import enforce
 
-# Weights such as [0.1] * 10 pass 1 by rounding alone; they are scaled back by that much.
+# Weights such as [0.1] * 10 exceed 1 only by rounding. So small an excess is divided out.
 _ROUNDING = 1e-5
 
 
 @jax.tree_util.register_pytree_node_class
 class Family:
-    """Model classes in a fixed order, simplest first.
+    """An ordered list of named model classes to choose from, with the simplest first.
+
+    `select` also takes a plain list or dict. Use a `Family` to give the classes both names and an
+    order. Index it by position or by name.
 
     Args:
         members: The classes.
         names: A distinct name for each. By default they are made from the classes' arguments.
 
-    >>> import boundjax as bj
     >>> bj.Family([bj.Stumps(), bj.Logistic(penalty=0.1)]).names
     ('Stumps()', 'Logistic(penalty=0.1)')
     """
 
     __slots__ = ("_members", "_names")
 
-    def __init__(self, members: Iterable[Any], names: Iterable[str] | None = None) -> None:
+    def __init__(self, members: Iterable[RawInput], names: Iterable[str] | None = None) -> None:
         if isinstance(members, Mapping):
             members, names = members.values(), members if names is None else names
         self._members = tuple(members)
         self._names = checked_names(names, [describe(member) for member in self._members])
 
     @property
-    def members(self) -> tuple[Any, ...]:
+    def members(self) -> tuple[RawInput, ...]:
+        """The classes, in order."""
         return self._members
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The classes' names, in order."""
         return self._names
 
     def __len__(self) -> int:
         return len(self.members)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[RawInput]:
         return iter(self.members)
 
-    def __getitem__(self, position: int | str) -> Any:
+    def __getitem__(self, position: int | str) -> RawInput:
         return self.members[self.names.index(position) if isinstance(position, str) else position]
 
     def __repr__(self) -> str:
         return f"Family({list(self.names)})"
 
-    def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[str, ...]]:
+    def tree_flatten(self) -> tuple[tuple[RawInput, ...], tuple[str, ...]]:
         return self.members, self.names
 
     @classmethod
-    def tree_unflatten(cls, names: tuple[str, ...], members: Iterable[Any]) -> "Family":
+    def tree_unflatten(cls, names: tuple[str, ...], members: Iterable[RawInput]) -> "Family":
         family = object.__new__(cls)
         family._members, family._names = tuple(members), names
         return family
@@ -132,7 +135,7 @@ def _differs(value: object, default: object) -> bool:
 
 
 def resolve_weights(prior: RawInput, names: Sequence[str]) -> tuple[Array, Flag]:
-    """q(θ) for each name, and whether weights that are traced are valid."""
+    """Return the prior weight of each name, and a flag for whether traced weights are valid."""
     if prior is None or isinstance(prior, priors.Prior):
         prior = (prior or priors.uniform).weights(len(names))
     elif has_keys(prior):

@@ -11,20 +11,31 @@ from boundjax.losses import Loss
 
 @pytree
 class Particles:
-    """Models g_j with numbers u_j that are properly weighted for a class's prior π.
+    """A weighted sample of models, which a class's `particles` method returns to `Gibbs`.
 
-    That is, given the data, E Σ u_j h(g_j) ≤ ∫ h dπ for every h ≥ 0. `Gibbs` takes this on trust
-    from a class's method `particles(data, *, loss, key, request)`, and does all the rest.
+    Each model g_j (a particle) has an importance weight u_j. The weights must be *proper* for the
+    class's prior π: given the data, E Σ u_j h(g_j) ≤ ∫ h dπ for every function h ≥ 0. For example,
+    N independent draws from a density Q have u_j = π(g_j) / (N Q(g_j)). `Gibbs` cannot check this,
+    and its certificates depend on it.
 
     Attributes:
         params: The models, stacked on axis 0.
-        log_weights: ln u_j, from below. They are *not* normalised, and leave out q(θ).
+        log_weights: ln u_j, rounded down. They are *not* normalised, and leave out the class's own
+            prior weight q.
         fixed: For each particle, whether it and its u_j were fixed before the certifying rows
             were read, as the models of a finite class are.
         acceptance: The share of Metropolis moves that were accepted; 1 if there were none.
-        variance: The variance of ln Σ u_j exp(−β n P_n g_j), beyond what the weights show.
-        factors: If the evidence is Π_c mean_k exp(−β factors[c, k]), that table.
-        sampler: The sampler's name. `"enumeration"` promises that the particles are all of π.
+        variance: Any variance of the estimated log evidence, ln Σ u_j exp(−β · total loss of g_j),
+            that the spread of the weights does not show.
+        factors: Optionally, a table that gives the evidence exactly, as Π_c mean_k exp(−β
+            factors[c, k]).
+        sampler: The sampler's name. `"enumeration"` promises that the particles are every model of
+            the prior.
+
+    >>> thresholds = jax.random.uniform(jax.random.key(0), (64,))  # draws from the prior itself
+    >>> particles = bj.extend.Particles(thresholds, log_weights=jnp.full(64, -np.log(64)))
+    >>> print(f"{jnp.exp(particles.log_weights).sum():.2f}")
+    1.00
     """
 
     params: PyTree
@@ -38,11 +49,12 @@ class Particles:
 
 @pytree
 class Request:
-    """What `Gibbs` asks of a sampler.
+    """The settings that `Gibbs` passes to a class's `particles` method.
 
     Attributes:
-        beta: The β to aim at, or `None` for the one with the least bound.
-        delta: The certificate's δ, which the best β depends on.
+        beta: The inverse temperature β of the posterior to sample, or `None` to let the sampler
+            choose the β with the least bound.
+        delta: The certificate's failure probability, on which the best β depends.
         count: How many particles to draw.
         mesh: Devices to spread the particles over.
     """
@@ -53,7 +65,11 @@ class Request:
     mesh: Mesh | None = static(default=None)
 
     def beta_for(self, risk: jax.Array, kl: jax.Array, rows: int, loss: Loss) -> jax.Array:
-        """The β to aim at, for a posterior of about this empirical risk and divergence."""
+        """Return `beta`, or if it is `None`, the β that minimises the bound near this posterior.
+
+        The posterior has the empirical risk `risk` under `loss` on `rows` rows, and the divergence
+        `kl` from the prior.
+        """
         if self.beta is not None:
             return jnp.asarray(self.beta, float)
         low, high = loss.range
@@ -61,5 +77,5 @@ class Request:
         return jax.lax.stop_gradient(by_risk / by_kl / rows / (high - low))
 
     def objective(self, risk: jax.Array, kl: jax.Array, rows: int) -> jax.Array:
-        """About the bound of a posterior, for a risk on the scale [0, 1]."""
+        """Approximate the bound of a posterior, whose `risk` is on the scale [0, 1]."""
         return pac_bayes_objective(risk, jnp.maximum(kl, 0), n=rows, delta=self.delta)

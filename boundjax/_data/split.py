@@ -13,12 +13,21 @@ from boundjax._numerics.pytrees import Array, RawInput, is_traced, pytree
 
 @pytree
 class Split:
-    """Your own division of the rows. It must not look at the labels, so do not stratify it.
+    """Your own division of the rows into those that fit a model and those that certify it.
+
+    Pass it as `data` in place of `(x, y)`. The division must not depend on the labels, so do not
+    stratify it.
 
     Attributes:
-        fit: `(x, y)`: the training rows for `Holdout`, and the reserved rows (or `None`) for the
-            other methods.
-        certify: `(x, y)`: other rows, independent of those, on which the certificate is computed.
+        fit: The pair `(x, y)` that `Holdout` trains on. The other methods train on the certifying
+            rows, and use these only to prepare the classes, so for them it may be `None`.
+        certify: The pair `(x, y)` on which the certificate is computed. Its rows must be
+            independent of those in `fit`.
+
+    >>> x = np.random.default_rng(0).uniform(size=1000)
+    >>> data = bj.Split(fit=(x[:700], x[:700] > 0.5), certify=(x[700:], x[700:] > 0.5))
+    >>> int(bj.select([bj.Stumps()], data, method=bj.Holdout()).certificate.n)
+    300
     """
 
     fit: RawInput
@@ -43,7 +52,7 @@ class Rows:
 
     @property
     def known_targets(self) -> Array:
-        """Its own targets, or everyone's if a traced shuffle would hide their values."""
+        """This side's targets, or those of all rows if `index` is traced and so hides them."""
         return self.y if is_traced(self.index) else take_rows(self.y, self.index)
 
 

@@ -1,4 +1,4 @@
-"""What happens to every public name: it gets a public address, and runs under our settings."""
+"""Preparing public names: each reports its public module, and runs under our JAX settings."""
 
 import functools
 import sys

@@ -1,24 +1,24 @@
 """Matrix factorisations and solves that are safe under `vmap`.
 
-Before 0.11.2, jaxlib's LAPACK calls hand a batch to the thread pool that they run on, and wait. As
-many such calls at once as there are cores never return, so there we pass one matrix at a time.
+Before 0.11.2, jaxlib's LAPACK calls hand a batch to the thread pool that they run on, and wait. If
+every core is in such a call, they deadlock. On those versions we pass one matrix at a time.
 """
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
+from boundjax._numerics.pytrees import T
 from boundjax._numerics.settings import standard_promotion
 
 BATCHES_DEADLOCK = jax.__version_info__ < (0, 11, 2)
 
 
-def _one_at_a_time(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    def call(*arrays: jax.Array) -> Any:
+def _one_at_a_time(function: Callable[..., T], **options: object) -> Callable[..., T]:
+    def call(*arrays: jax.Array) -> T:
         return function(*arrays, **options)
 
     return jax.custom_batching.sequential_vmap(call) if BATCHES_DEADLOCK else call
@@ -32,7 +32,7 @@ def constant_svd(matrix: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
 def solve_lower(factor: jax.Array, right: jax.Array, *, transposed: bool = False) -> jax.Array:
     """The x with `factor @ x = right`, or `factor.T @ x = right`, for a lower-triangular factor."""
 
-    def solve(trans: int, _: Any, values: jax.Array) -> jax.Array:
+    def solve(trans: int, _: object, values: jax.Array) -> jax.Array:
         return _one_at_a_time(solve_triangular, lower=True, trans=trans)(factor, values)
 
     return jax.lax.custom_linear_solve(
@@ -51,7 +51,9 @@ def cholesky(matrix: jax.Array) -> jax.Array:
 
 @cholesky.defjvp
 @standard_promotion()
-def _cholesky_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+def _cholesky_jvp(
+    primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
     factor = cholesky(*primals)
     whitened = solve_lower(factor, solve_lower(factor, *tangents).T)
     lower_half = jnp.tril(whitened) - jnp.diag(jnp.diag(whitened)) / 2

@@ -1,4 +1,4 @@
-"""Integers too wide for JAX, which wraps NumPy's around without a word."""
+"""Integers too wide for JAX, which would silently wrap them around."""
 
 import jax
 import numpy as np
@@ -20,7 +20,7 @@ def wraps(value: object) -> bool:
 
 
 def unwrapped(value: RawInput) -> RawInput:
-    """A quantity as floats, if JAX would wrap it around as integers."""
+    """Convert integers to floats if JAX would wrap them around. Leave other values alone."""
     return np.asarray(value, float) if wraps(value) else value
 
 

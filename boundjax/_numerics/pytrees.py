@@ -23,30 +23,61 @@ Flag = bool | np.bool_ | Array
 """Whether something holds. It may be traced."""
 
 
-def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
-    """A field that sets shapes or control flow: it must be hashable, and a new value recompiles."""
+def static(*, default: object = dataclasses.MISSING, kw_only: bool = False) -> RawInput:
+    """Mark a field of a `pytree` class as a setting that JAX must not trace.
+
+    Use it for values that determine shapes or control flow. The value must be hashable, and a new
+    value causes a new compilation.
+
+    Args:
+        default: The field's default value, if it has one.
+        kw_only: Whether the field must be passed by keyword.
+
+    Returns:
+        A dataclass field.
+
+    >>> @bj.extend.pytree
+    ... class Polynomials:
+    ...     penalty: float
+    ...     degree: int = bj.extend.static(default=3)
+    >>> jax.tree.leaves(Polynomials(0.1))
+    [0.1]
+    """
     options = {"kw_only": True} if kw_only else {}
     return dataclasses.field(default=default, metadata={"static": True}, **options)  # type: ignore
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
 def pytree(cls: type[T]) -> type[T]:
-    """Make `cls` a frozen dataclass whose fields, bar the `static` ones, are pytree leaves.
+    """Turn a class into a frozen dataclass that can pass through `jit`, `vmap` and `grad`.
 
-    JAX rebuilds instances from tracers and placeholders, so they must not check values on creation.
+    Every field is a pytree leaf, unless it is marked `static`. JAX rebuilds instances from tracers
+    and placeholders, so the class must not check its values on creation.
+
+    Args:
+        cls: A class with annotated fields, as for `dataclasses.dataclass`.
+
+    Returns:
+        The same class, registered with JAX.
+
+    >>> @bj.extend.pytree
+    ... class Ball:
+    ...     radius: float
+    >>> jax.tree.map(lambda leaf: 2 * leaf, Ball(1.5)).radius
+    3.0
     """
     fields = dataclasses.fields(dataclasses.dataclass(frozen=True)(cls))  # type: ignore[arg-type]
     fixed = [field.name for field in fields if field.metadata.get("static")]
     traced = [field.name for field in fields if field.name not in fixed]
 
-    def flatten(node: T) -> tuple[list[Any], tuple[Any, ...]]:
+    def flatten(node: T) -> tuple[list[PyTree], tuple[object, ...]]:
         return [getattr(node, name) for name in traced], tuple(getattr(node, n) for n in fixed)
 
-    def flatten_with_keys(node: T) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+    def flatten_with_keys(node: T) -> tuple[list[tuple[object, PyTree]], tuple[object, ...]]:
         children, values = flatten(node)
         return list(zip(map(jax.tree_util.GetAttrKey, traced), children, strict=True)), values
 
-    def unflatten(values: tuple[Any, ...], children: Iterable[Any]) -> T:
+    def unflatten(values: tuple[object, ...], children: Iterable[PyTree]) -> T:
         return cls(**dict(zip([*fixed, *traced], [*values, *children], strict=True)))
 
     # Under `register_dataclass`, two types with the same fields would have equal structures, and

@@ -1,4 +1,4 @@
-"""The risk at which the evidence against it becomes enough: bisection, and its derivative."""
+"""Finding the risk at which a test starts to reject, by bisection, and differentiating it."""
 
 import functools
 from collections.abc import Callable
@@ -58,7 +58,7 @@ def _solve_jvp(
 
 
 def outward(risk: jax.Array, valid: jax.Array | bool = True) -> jax.Array:
-    """A root, raised by more than rounding in its test can have lowered it; 1 where invalid."""
+    """Raise a root by more than rounding can have lowered it. Return 1 where invalid."""
     raised = round_up(risk, _ROOT_ULPS)
     # A program can also reach a TPU through its arrays or an export, where nothing can raise.
     accurate = jax.lax.platform_dependent(tpu=lambda: False, default=lambda: True)

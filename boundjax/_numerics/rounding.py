@@ -1,7 +1,7 @@
-"""Arithmetic that errs away from the model: each result is at least its exact value.
+"""Arithmetic that rounds upwards, so that a computed bound is never below its exact value.
 
-One "ulp" here is a relative step of the type's epsilon, which is twice the error of one rounding.
-Magnitudes under 1e-30 are out of scope, as XLA flushes subnormal numbers to zero.
+An "ulp" here is a relative step of the float type's epsilon, which is twice the error of one
+rounding. Magnitudes under 1e-30 are out of scope, as XLA flushes subnormal numbers to zero.
 """
 
 import functools
@@ -52,13 +52,16 @@ def _with_gradient_of_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, j
 
 @compiled("ulps")
 def round_up(value: ArrayLike, ulps: int = 8) -> jax.Array:
-    """`value + ulps · ε · |value|`, with the gradient of the identity.
+    """Raise a computed number slightly, to make up for rounding errors that may have lowered it.
 
     Args:
         value: The result of a computation in floating point. Zero and infinities stay as they are.
-        ulps: Each one makes up for about two roundings, if nothing cancelled on the way.
+        ulps: How many steps of ε to add. Each covers about two roundings, if nothing cancelled.
 
-    >>> float(round_up(0.7)) > 0.7 > float(jnp.float32(0.7))
+    Returns:
+        `value + ulps · ε · |value|`, where ε is the float type's epsilon. Its gradient is 1.
+
+    >>> float(bj.bounds.round_up(0.7)) > 0.7 > float(jnp.float32(0.7))
     True
     """
     return _push(as_float(value), ulps)
@@ -76,7 +79,7 @@ def upper_total(*terms: ArrayLike) -> jax.Array:
 
 @compiled()
 def log_inverse(probability: ArrayLike) -> jax.Array:
-    """ln(1/probability) from above, even if the cast to float32 rounded the probability up."""
+    """An upper bound on ln(1/probability), even if the cast to float32 rounded it up."""
     probability = as_float(probability)
     is_zero = probability <= 0
     value = round_up(-jnp.log(jnp.where(is_zero, 1, probability)), 4)
@@ -93,10 +96,10 @@ def root(value: ArrayLike) -> jax.Array:
 
 
 def upper_sum(values: jax.Array) -> jax.Array:
-    """The sum over the last axis, from above, whatever order XLA adds in.
+    """An upper bound on the sum over the last axis, whatever order XLA adds in.
 
-    Each level of a tree pushes its inputs up by more than a block's sum can lose. The push also
-    stops the compiler from merging the levels into one long sum.
+    The values are summed in a tree of blocks. Each level raises its inputs by more than a block's
+    sum can lose, which also stops the compiler from merging the levels into one long sum.
     """
     *batch, length = values.shape
     while True:
@@ -110,7 +113,12 @@ def upper_sum(values: jax.Array) -> jax.Array:
 
 
 def sum_error(length: int) -> float:
-    """The most by which `upper_sum` of so many values is too high, over their magnitudes' sum."""
+    """The largest excess of `upper_sum` over `length` values, relative to Σ
+
+    values
+
+    .
+    """
     levels = max(1, math.ceil(math.log(length, _BLOCK) + 1e-9))
     return 2 * _BLOCK_ULPS * levels * epsilon()
 
@@ -126,7 +134,7 @@ def lower_shares(weights: jax.Array, usable: jax.Array) -> tuple[jax.Array, floa
 
 @compiled("axis")
 def upper_mean(values: ArrayLike, axis: int = -1) -> jax.Array:
-    """A mean that is never below the exact mean, nor above the largest value.
+    """Average losses so that rounding cannot make the result too low.
 
     It is too high by at most about 1e-5 of the mean magnitude, for up to 10⁸ values in float32.
 
@@ -134,7 +142,10 @@ def upper_mean(values: ArrayLike, axis: int = -1) -> jax.Array:
         values: Numbers, or booleans, which are counted exactly.
         axis: The axis to average over; it holds fewer than 2³¹ values.
 
-    >>> 0.07 <= float(upper_mean(jnp.arange(100) < 7)) < 0.0700001
+    Returns:
+        A mean that is never below the exact mean, nor above the largest value.
+
+    >>> 0.07 <= float(bj.bounds.upper_mean(jnp.arange(100) < 7)) < 0.0700001
     True
     """
     values = jnp.moveaxis(jnp.asarray(values), axis, -1)
@@ -154,19 +165,19 @@ def check_length(name: str, n: int) -> int:
 
 
 def to_unit(loss: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
-    """Map a loss in [low, high] to [0, 1], from above."""
+    """Map a loss in [low, high] to [0, 1], rounding up."""
     unit = round_up((loss - low) / (high - low), 3)
     return with_gradient_of(jnp.clip(unit, 0, 1), unit)
 
 
 def from_unit(unit: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
-    """Map a risk in [0, 1] back to [low, high], from above."""
+    """Map a risk in [0, 1] back to [low, high], rounding up."""
     loss = round_up(low, 2) + round_up((high - low) * unit, 3)
     return with_gradient_of(jnp.minimum(loss, high), loss)
 
 
 def per_row(nats: jax.Array, n: ArrayLike) -> jax.Array:
-    """nats / n from above, with a gradient of zero, and not NaN, where `nats` is infinite."""
+    """nats / n rounded up, with a gradient of zero, and not NaN, where `nats` is infinite."""
     endless = nats == jnp.inf
     return jnp.where(endless, jnp.inf, round_up(jnp.where(endless, 0, nats) / n, 4))
 

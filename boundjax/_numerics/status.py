@@ -12,9 +12,12 @@ from boundjax._numerics.pytrees import Array, PyTree, is_traced
 
 
 class Status(enum.IntEnum):
-    """Whether a certificate stands. With any status but `OK` its bound is the loss's maximum.
+    """Whether a certificate is valid, and if not, which check failed.
 
-    >>> Status(2).name
+    Under `jit` a bad value cannot raise an error, so the certificate records a status. With any
+    status but `OK`, its bound is the loss's maximum. `explanation` gives the cause and the remedy.
+
+    >>> bj.Status(2).name
     'BAD_DELTA'
     """
 
@@ -33,7 +36,7 @@ class Status(enum.IntEnum):
 
     @property
     def explanation(self) -> str:
-        """The cause, and the remedy."""
+        """The cause of this status and its remedy, in words."""
         return _EXPLANATIONS[self]
 
 

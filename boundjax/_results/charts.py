@@ -3,15 +3,20 @@
 import math
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from boundjax._numerics.extras import import_extra
+from boundjax._numerics.pytrees import RawInput
 from boundjax._results.table import Summary, short_names
 from boundjax.bounds import format_up
 
-Axes = Any
+if TYPE_CHECKING:
+    from matplotlib.patches import Patch
+
+Axes = RawInput
+"""A matplotlib `Axes`, or `None` for a new figure. matplotlib is optional, so it is not named."""
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -31,7 +36,9 @@ def draw_selection(summary: Summary, ax: Axes) -> Axes:
     labelled = _positions_to_label(ax, len(rows), chosen)
     crowded = len(labelled) < len(rows)
 
-    def bars(start: Any, end: Any, colour: str, winner: str, label: str) -> Any:
+    def bars(
+        start: float | np.ndarray, end: np.ndarray, colour: str, winner: str, label: str
+    ) -> "Patch":
         colours = [winner if position == chosen else colour for position in sound]
         ax.barh(sound, end - start, 1 if crowded else 0.7, start, color=colours, label=label)
         return import_extra("matplotlib.patches", "plot").Patch(color=colour, label=label)
@@ -131,12 +138,12 @@ def _axes(ax: Axes, inches: tuple[float, float]) -> Axes:
 
 
 def _labels(names: Iterable[str]) -> list[str]:
-    """Names that matplotlib shows as they are: $ would start a formula, and a first _ hide one."""
+    """Escape names for matplotlib, where $ starts a formula and a leading _ hides a label."""
     texts = [name.replace("$", r"\$") for name in short_names(names, _LONGEST_NAME)]
     return [f" {text}" if text.startswith("_") else text for text in texts]
 
 
-def _note(ax: Axes, text: str, x: float, y: float, **style: Any) -> None:
+def _note(ax: Axes, text: str, x: float, y: float, **style: str) -> None:
     backing = {"facecolor": ax.get_facecolor(), "edgecolor": "none", "pad": 0.5}
     ax.annotate(
         text, (x, y), (6, 0), textcoords="offset points", va="center", size=8, bbox=backing, **style
@@ -151,7 +158,7 @@ def _positions_to_label(ax: Axes, count: int, chosen: int) -> list[int]:
 
 
 def _bin_edges(values: np.ndarray, bins: int = 30) -> np.ndarray:
-    """Edges that put equally many points of a lattice in each bin: counts of errors lie on one."""
+    """Bin edges for values on a lattice, as error counts are, so that no bin gets extra points."""
     least, spread = values.min(), np.ptp(values)
     if spread == 0:
         return least + (abs(least) or 1) * np.array([-0.01, 0.01])

@@ -23,28 +23,42 @@ from boundjax.losses import Loss
 
 @pytree
 class Posterior:
-    """The distribution ∝ q(θ) π_θ(dg) exp(−β n P_n g) over classes and models, as particles.
+    """A distribution over classes and models that favours those with a low training loss.
 
-    The loss in the exponent is always the certified one, in its own units. With probability
-    1 − δ, `expected_certificate`, `average_certificate` and the certificates of all draws hold at
-    once, at every β, together with those of the `Selection` that holds this posterior.
+    `bj.gibbs` returns it. Use it to compare classes, to predict by averaging, or to draw a model.
+    It gives a model g a weight proportional to prior(g) · exp(−β · total loss of g), and is stored
+    as a weighted sample of models, called particles. The loss is always the certified one, in its
+    own units. A class's *evidence* is the mean of that exponential under the class's prior.
+
+    `expected_certificate`, `average_certificate`, the certificates of all draws and those of the
+    `Selection` that holds this posterior all hold together with probability 1 − δ, at every β.
 
     Attributes:
-        beta: β, as given or as chosen.
-        class_weights: Each class's posterior probability, ∝ q(θ) Z_θ.
-        log_evidence: ln Z_θ: exact for `Finite` and partitions, and otherwise the logarithm of an
-            unbiased estimate, which errs low.
+        beta: The inverse temperature β, as given or as chosen.
+        class_weights: Each class's probability, proportional to its prior weight times its
+            evidence.
+        log_evidence: The logarithm of each class's evidence. It is exact for `Finite` and
+            partitions. Otherwise it is the logarithm of an unbiased estimate, and so tends to be
+            too low.
         evidence_error: The estimated standard error of `log_evidence`; 0 where it is exact. From
             about 1 upwards the estimate may be far too low, and by much more than this.
-        effective_sample_size: Of each class's particles, under the posterior.
+        effective_sample_size: For each class, how many equally weighted particles its sample is
+            worth.
         acceptance: The share of each class's Metropolis moves that were accepted; 1 if none ran.
-        expected_certificate: Of the mean risk over draws, and not of any one.
+        expected_certificate: The certificate of the mean risk over draws. It does not cover any
+            single draw.
         weights: The probability of each particle, with a row for each class.
-        particles: Each class's models, stacked on axis 0, or `None` for a class that threw.
-        classes: Every class, as shaped by the reserved rows.
+        particles: Each class's models, stacked on axis 0, or `None` if the class raised an error.
+        classes: Every class, after any preparation on the reserved rows.
         loss: The certified loss, with its labels or its range.
         names: The classes' names.
         samplers: How each class's particles were made.
+
+    >>> x = np.linspace(0, 1, 1000)
+    >>> cuts = bj.Finite(lambda cut, x: x[:, 0] - cut, np.array([0.25, 0.5, 0.75]))
+    >>> posterior = bj.gibbs([cuts], (x, x > 0.5), beta=1.0, loss=bj.losses.ZeroOne())
+    >>> posterior.predict([0.4, 0.6]).tolist(), bool(posterior.expected_certificate.bound < 0.02)
+    ([False, True], True)
     """
 
     beta: jax.Array
@@ -68,14 +82,19 @@ class Posterior:
 
     @property
     def average_certificate(self) -> Certificate:
-        """Of `predict`: the mean risk's bound for a convex loss, and twice that for a vote (G5)."""
+        """The certificate of `predict`.
+
+        For a convex loss, its bound is that of `expected_certificate`. For a majority vote it is
+        twice that, by the factor-two bound (G5).
+        """
         return certify_average(self.expected_certificate, self.loss)
 
     @property
     def tandem_certificate(self) -> Certificate:
-        """Another certificate of the vote, from the errors that two voters share (G5).
+        """Another certificate of the majority vote, from how often two voters err together.
 
-        It has a δ of its own: that it holds together with the others has probability 1 − 2δ.
+        This is the tandem bound (G5), and holds with probability 1 − δ. If you also report another
+        certificate of the same posterior, the two hold together with probability 1 − 2δ.
         """
         if self._tandem is None:
             raise ValueError(
@@ -85,11 +104,19 @@ class Posterior:
         return self._tandem
 
     def predict(self, x: RawInput) -> RawInput:
-        """The weighted vote or average: labels as y spelled them, or values within the range."""
+        """Predict for the rows `x` by the particles' weighted vote or average.
+
+        Returns:
+            Labels in the form that y had, or values clipped to the loss's range.
+        """
         return as_spelled(self.loss, decoded(self.loss, self.outputs(x)))
 
     def outputs(self, x: RawInput) -> jax.Array:
-        """The average as outputs that the loss can score; for labels, the votes' log shares."""
+        """Compute the averaged outputs for the rows `x`, in the form that the loss scores.
+
+        Returns:
+            The average for each row. For a vote, it is the logarithm of each label's share.
+        """
         x = self._features.numeric(x)
         parts = []
         for position, models in enumerate(self.particles):
@@ -103,10 +130,14 @@ class Posterior:
         return average_outputs(parts, self.loss)
 
     def sample(self, key: jax.Array | None = None) -> Selection:
-        """One model drawn from the posterior, with its own certificate.
+        """Draw one model from the posterior, with a certificate of its own.
 
-        The result's `index` is the class that was drawn. Its other rows hold a draw from each of
-        the other classes.
+        Args:
+            key: A JAX key; `None` is a fixed one.
+
+        Returns:
+            A `Selection` whose `index` is the class that was drawn. Its other rows hold one draw
+            from each of the other classes.
         """
         index, columns, certificates = _draw(
             self._scored, self.beta, library_key(key, "posterior draw")
@@ -131,10 +162,16 @@ class Posterior:
         )
 
     def class_weights_at(self, betas: RawInput) -> jax.Array:
-        """The class weights at other values of β, with shape `[len(betas), classes]`.
+        """Compute the class weights at other inverse temperatures, without sampling again.
 
         They are exact where `log_evidence` is. Elsewhere the particles are reweighted, which is
         reliable only near `beta`.
+
+        Args:
+            betas: A list of values of β, each finite and at least 0.
+
+        Returns:
+            An array of shape `[len(betas), classes]`.
         """
         betas = jnp.asarray(betas, float) if is_traced(betas) else np.asarray(betas, float)
         valid = (betas >= 0) & (betas < np.inf)

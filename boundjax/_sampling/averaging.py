@@ -66,7 +66,7 @@ def _pools_labels(loss: Loss) -> bool:
 
 
 def _contribution(outputs: jax.Array, loss: Loss) -> jax.Array:
-    """What is averaged: whatever the loss is convex in, or else a vote."""
+    """One model's part of the average: the quantity that the loss is convex in, or its vote."""
     outputs = jnp.asarray(outputs, float)
     if loss.target_range is not None:
         # Measured from the range's end, since the weights sum to 1 only up to rounding.

@@ -1,4 +1,4 @@
-"""A diagonal Gaussian over any pytree of weights, and the objective that it is trained on."""
+"""A diagonal Gaussian over any pytree of weights."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -29,9 +29,11 @@ _BAD_LOG_SCALE = "log_scale must be one number, or a pytree shaped like mean."
 @jax.tree_util.register_pytree_with_keys_class
 @dataclasses.dataclass(frozen=True)
 class Gaussian:
-    """Independent normal weights, N(mean, exp(log_scale)²), over any pytree.
+    """A prior or posterior over a model's weights, in which each is an independent normal.
 
-    It is a pytree itself, so `jax.grad` and optax train it like any other parameters.
+    Each weight follows N(mean, exp(log_scale)²). The object is itself a pytree, so `jax.grad` and
+    optax can train it. Train it on `pac_bayes_objective`, and then pass it to `certify_gaussian` or
+    `certify_draw`.
 
     Args:
         mean: A pytree of floating-point arrays. It may be an Equinox module, whose functions and
@@ -39,8 +41,8 @@ class Gaussian:
         log_scale: The logarithm of each weight's standard deviation: one number, or a pytree
             like `mean` (or a prefix of it) whose leaves broadcast to the weights' shapes.
 
-    >>> prior = Gaussian({"w": jnp.zeros(8)}, log_scale=0.0)
-    >>> posterior = Gaussian({"w": jnp.ones(8)}, log_scale=0.0)
+    >>> prior = bj.Gaussian({"w": jnp.zeros(8)}, log_scale=0.0)
+    >>> posterior = bj.Gaussian({"w": jnp.ones(8)}, log_scale=0.0)
     >>> print(f"{posterior.kl(prior):.3f}", posterior.sample(jax.random.key(0))["w"].shape)
     4.000 (8,)
     """
@@ -49,18 +51,41 @@ class Gaussian:
     log_scale: PyTree
 
     def sample(self, key: jax.Array | None = None) -> PyTree:
-        """One draw of the weights, differentiable in `mean` and `log_scale`."""
+        """Draw one set of weights.
+
+        Args:
+            key: A JAX key; `None` is a fixed one.
+
+        Returns:
+            A pytree like `mean`, differentiable in `mean` and `log_scale`.
+        """
         return without_static(draw_weights(of_weights(self), key))
 
     def kl(self, other: "Gaussian") -> jax.Array:
-        """KL(self‖other) in nats, over every weight, rounded up by about 1e-5 of itself."""
+        """Measure how far this distribution is from another, as PAC-Bayes bounds need.
+
+        Args:
+            other: A Gaussian over the same weights, usually the prior.
+
+        Returns:
+            The divergence KL(self‖other) in nats, rounded up by about 1e-5 of its value.
+        """
         return _kl(of_weights(self), of_weights(other))
 
     def log_density_ratio(self, other: "Gaussian", weights: PyTree) -> jax.Array:
-        """ln self(weights) − ln other(weights), from above: the cost of one draw in G3.
+        """An upper bound on ln self(weights) − ln other(weights), the log ratio of the densities.
 
-        A stored weight stands for all the real numbers that round to it, so this is the greatest
-        ratio among them. It stays true when a scale is below the spacing of the floats.
+        It takes the place of the KL divergence when one draw is certified by the particle
+        certificate (G3). A stored weight stands for all the real numbers that round to it, so this
+        is the greatest ratio among them. The bound then holds even for a scale below the spacing of
+        the floats.
+
+        Args:
+            other: A Gaussian over the same weights, usually the prior.
+            weights: One draw, shaped like `mean`.
+
+        Returns:
+            The bound, in nats. It may be negative.
         """
         return _log_density_ratio(of_weights(self), of_weights(other), hide_settings(weights))
 

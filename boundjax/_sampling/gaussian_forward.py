@@ -8,11 +8,12 @@ of `apply`: each leaf stays undrawn until something else needs its values, and i
 import collections
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import JaxprEqn, Literal, Var
+from jax.core import ShapedArray
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
 
 from boundjax._contracts.outputs import Apply
 from boundjax._numerics.rounding import root
@@ -31,6 +32,9 @@ class _Undrawn(NamedTuple):
     log_scale: jax.Array
 
 
+_Value = jax.Array | _Undrawn
+
+
 class _Noise:
     """Hands out each of a vector's standard normals once; with no vector it only counts them.
 
@@ -46,7 +50,7 @@ class _Noise:
             return jnp.zeros(like.shape)
         return self.normals[start : self.used].reshape(like.shape)
 
-    def drawn(self, value: Any) -> Any:
+    def drawn(self, value: _Value) -> jax.Array:
         return draw_leaf(*value, self.take(value.mean)) if isinstance(value, _Undrawn) else value
 
 
@@ -78,16 +82,16 @@ def standard_normals(key: jax.Array, *, count: int) -> jax.Array:
     return (math.sqrt(2) * jax.lax.erf_inv(odd.astype(jnp.float32) / 2**24)).astype(float)
 
 
-def _evaluate(program: Any, arguments: Sequence[Any], noise: _Noise) -> list[Any]:
+def _evaluate(program: ClosedJaxpr, arguments: Sequence[_Value], noise: _Noise) -> list[_Value]:
     jaxpr = program.jaxpr
     reads = [*(atom for equation in jaxpr.eqns for atom in equation.invars), *jaxpr.outvars]
     uses = collections.Counter(atom for atom in reads if isinstance(atom, Var))
     values = dict(zip(jaxpr.constvars, program.consts, strict=True))
 
-    def read(atoms: Sequence[Any]) -> list[Any]:
+    def read(atoms: Sequence[Var | Literal]) -> list[_Value]:
         return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
 
-    def write(variables: Sequence[Var], results: Sequence[Any]) -> None:
+    def write(variables: Sequence[Var], results: Sequence[_Value]) -> None:
         for variable, result in zip(variables, results, strict=True):
             values[variable] = noise.drawn(result) if uses[variable] > 1 else result
 
@@ -97,38 +101,40 @@ def _evaluate(program: Any, arguments: Sequence[Any], noise: _Noise) -> list[Any
     return read(jaxpr.outvars)
 
 
-def _step(equation: JaxprEqn, operands: list[Any], noise: _Noise) -> list[Any]:
+def _step(equation: JaxprEqn, operands: list[_Value], noise: _Noise) -> list[_Value]:
     name = equation.primitive.name
-    undrawn = [side for side, operand in enumerate(operands) if isinstance(operand, _Undrawn)]
+    undrawn = {side: each for side, each in enumerate(operands) if isinstance(each, _Undrawn)}
     if undrawn and name == "jit":
         return _evaluate(equation.params["jaxpr"], operands, noise)
-    for side in undrawn:
-        weights = operands[side]
+    for side, weights in undrawn.items():
         if name in _REARRANGEMENTS and _only_rearranges(equation, weights):
             moved = (_bind(equation, [part.astype(weights.mean.dtype)])[0] for part in weights)
             return [_Undrawn(*moved)]
         if name == "dot_general" and _uses_each_weight_once(equation, side):
             vector = noise.drawn(operands[1 - side])
             return [_sampled_product(equation, side, weights, vector, noise)]
-    return _bind(equation, [noise.drawn(operand) for operand in operands])
+    return [*_bind(equation, [noise.drawn(operand) for operand in operands])]
 
 
 def _only_rearranges(equation: JaxprEqn, weights: _Undrawn) -> bool:
-    result: Any = equation.outvars[0].aval
+    result = _type_of(equation.outvars[0])
     return result.size == weights.mean.size and _is_precise(result) and _is_precise(weights.mean)
 
 
 def _uses_each_weight_once(equation: JaxprEqn, side: int) -> bool:
     """Whether the other operand is one vector: all its axes are summed over, or of length 1."""
     contracted, batched = equation.params["dimension_numbers"]
-    weights: Any = equation.invars[side].aval
-    other: Any = equation.invars[1 - side].aval
+    weights, other = _type_of(equation.invars[side]), _type_of(equation.invars[1 - side])
     length = math.prod(other.shape[axis] for axis in contracted[1 - side])
-    precise = _is_precise(weights) and _is_precise(equation.outvars[0].aval)
+    precise = _is_precise(weights) and _is_precise(_type_of(equation.outvars[0]))
     return precise and not batched[side] and other.size == length > 0
 
 
-def _is_precise(array: Any) -> bool:
+def _type_of(atom: Var | Literal) -> ShapedArray:
+    return cast(ShapedArray, atom.aval)
+
+
+def _is_precise(array: jax.Array | ShapedArray) -> bool:
     """Weights rounded to half precision are not normal, so they take no shortcut."""
     return array.dtype in (jnp.float32, jnp.float64)
 
@@ -152,7 +158,7 @@ def _sampled_product(
     return (centre + largest * root(variance) * noise.take(centre)).astype(centre.dtype)
 
 
-def _bind(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
+def _bind(equation: JaxprEqn, operands: Sequence[jax.Array]) -> list[jax.Array]:
     primitive = equation.primitive
     results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
     return results if primitive.multiple_results else [results]

@@ -1,4 +1,4 @@
-"""Weighted particles, which is what every sampler returns (G3), and the request for them."""
+"""Mapping a function over particles, and arithmetic on their log weights."""
 
 import functools
 from collections.abc import Callable
@@ -42,7 +42,7 @@ def effective_size(log_weights: jax.Array) -> jax.Array:
 
 
 def normalised(log_weights: jax.Array) -> jax.Array:
-    """The softmax along the last axis; all 0, and with no NaN in its gradient, if there is none."""
+    """The softmax along the last axis. If every weight is 0, it is 0 with a finite gradient."""
     some = (log_weights > -jnp.inf).any(axis=-1, keepdims=True)
     return jnp.where(some, jax.nn.softmax(jnp.where(some, log_weights, 0)), 0)
 

@@ -26,7 +26,8 @@ _LEARNING_RATE = 0.1
 _SHARPNESS = 6.0
 # Keeps the square of a gradient finite.
 _MOST_PULL = 1e9
-# One more error then all but rules a model out. More heat would only freeze the particles.
+# The largest β for the 0-1 loss. One more error then all but rules a model out, and a larger β
+# would only stop the particles from moving.
 _MOST_PER_ERROR = 10.0
 
 
@@ -147,7 +148,7 @@ def smc_particles(
 
 
 def _surrogate_weight(loss: Loss) -> float:
-    """Near a calibrated fit, the log loss curves twice as much as the error rate."""
+    """Scale the surrogate: near a good fit, the log loss curves twice as much as the errors."""
     return 0.5 if loss.predicts == "labels" else 1.0
 
 

@@ -27,7 +27,7 @@ from boundjax.bounds import (
 )
 
 SINGLE_SHARE = 0.9
-"""With G6, the share of δ for single models. The rest is for means over models."""
+"""The share of δ for the single-particle bound (G6). The rest is for means over models."""
 
 _BETAS_TRIED = 192
 _SPLIT_NOTE = "Single models spend 90% of δ, through q, and means over models 10%, through kl."
@@ -35,17 +35,21 @@ _SPLIT_NOTE = "Single models spend 90% of δ, through q, and means over models 1
 
 @pytree
 class ScoredParticles:
-    """The numbers of every particle: a row a class, padded with particles of weight 0.
+    """The weights and losses of all particles, with a row for each class.
+
+    Short rows are padded with particles of weight 0.
 
     Attributes:
         log_weights: ln u within the class; −∞ throughout a class that is void.
-        risks: P_n g, from above.
+        risks: Each particle's mean loss, rounded up.
         fixed: Whether the particle was fixed before the certifying rows were read.
-        summaries: What G6 needs to know of each particle's losses; empty with G3.
+        summaries: Each particle's error count or histogram of losses, for the single-particle bound
+            (G6). It is empty if that bound is not used.
         factors: For each class, the table that gives its evidence exactly, or `None`.
         q: The classes' weights.
         status: Non-zero for a class that is void.
-        inequality: `"kl"` for G3, or the one that G6 uses.
+        inequality: `"kl"` for the particle certificate (G3), or else the inequality that the
+            single-particle bound uses.
         enumerated: Whether the particles are the whole prior.
     """
 
@@ -64,9 +68,10 @@ class ScoredParticles:
     enumerated: bool = static()
 
     def tilted(self, beta: Scalar) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """At β: ln of the weights within each class (up to a constant), ln Z_θ, and G1's weights.
+        """The posterior at β: log weights within each class, log evidences, and class weights.
 
-        Losses are measured from the least, so that a huge β meets a difference of 0, not ∞ − ∞.
+        The first are known only up to a constant. The least loss is subtracted first, so that a
+        huge β multiplies 0 rather than giving ∞ − ∞.
         """
         present = self.log_weights > -jnp.inf
         least = jax.lax.stop_gradient(jnp.where(present, self.risks, self.high).min(axis=1))
@@ -93,7 +98,7 @@ class ScoredParticles:
 
     @property
     def costs(self) -> jax.Array:
-        """ln(1/(q u)) from above, and with G6 also what the means' share of δ costs."""
+        """Each particle's cost ln(1/(q u)), rounded up, plus the cost of any split of δ."""
         share = 0.0 if self.inequality == "kl" else -math.log(1 - SINGLE_SHARE)
         return upper_total(log_inverse(self.q)[:, None], -self.log_weights, share)
 
@@ -117,7 +122,10 @@ class ScoredParticles:
 
 
 def best_beta(scored: ScoredParticles) -> jax.Array:
-    """The β whose posterior has the least bound. G2 and G3 hold for all ρ: the choice is free."""
+    """The β whose posterior has the least bound.
+
+    The PAC-Bayes bounds hold for all posteriors at once, so this choice costs nothing.
+    """
     scored = jax.lax.stop_gradient(scored)
     betas = jnp.geomspace(0.1 / scored.rows, 30, _BETAS_TRIED) / (scored.high - scored.low)
     betas = jnp.where(jnp.isfinite(betas) & (betas > 0), betas, 1)

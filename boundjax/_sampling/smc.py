@@ -1,8 +1,10 @@
-"""Sequential Monte Carlo along a plan that is fixed before its first particle is drawn (G3).
+"""Sequential Monte Carlo with a schedule that is fixed before the first particle is drawn.
 
-The target of a stage is π(dz) exp(−V(z)), for that stage's potential V. The run carries
-u = Ẑ W e^V itself, which a change of V leaves as it is: a move multiplies it by exp(ΔV), and
-resampling shares the total evenly. So only differences of potentials are ever added up.
+The fixed schedule keeps the weights proper, as the particle certificate (G3) requires. Each stage
+targets π(dz) exp(−V(z)), where π is the prior and V is the stage's potential. A particle carries
+its weight u for the prior itself, so a change of V leaves u alone. A move multiplies u by exp(ΔV),
+and resampling divides it by the expected number of copies. Only differences of potentials are ever
+added up, which limits the rounding error.
 """
 
 from collections.abc import Callable
@@ -51,7 +53,7 @@ class Cloud(NamedTuple):
 
     @property
     def tilted(self) -> jax.Array:
-        """ln(Ẑ W)."""
+        """The log weights for this stage's target, whose sum estimates its normalising constant."""
         return self.log_weights - self.potentials
 
 
@@ -158,7 +160,7 @@ def run(
 
 
 def _living(positions: jax.Array, log_weights: jax.Array, potentials: jax.Array) -> Cloud:
-    """The cloud, in which a particle of likelihood 0 has the weight 0."""
+    """Build a `Cloud`, giving the weight 0 to each particle whose likelihood is 0."""
     living = jnp.isfinite(log_weights) & jnp.isfinite(potentials)
     return Cloud(
         positions, jnp.where(living, log_weights, -jnp.inf), jnp.where(living, potentials, 0)

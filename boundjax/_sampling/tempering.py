@@ -1,7 +1,8 @@
-"""A pilot run that plans the temperatures and moves, and the certifying run that follows the plan.
+"""A pilot run that plans the temperatures and moves, and the certifying run that follows them.
 
-A point of the path is (heat, softness). The first leg heats a surrogate, whose gradient guides the
-moves. The second hardens it into the certified loss, whose evidence is wanted.
+A point of the path is a pair (heat, softness): an inverse temperature, and how far the loss is
+smoothed. The first leg raises the heat on a smooth surrogate, whose gradient guides the moves. The
+second lowers the softness until the surrogate becomes the certified loss.
 """
 
 from collections.abc import Callable
@@ -24,7 +25,8 @@ HARDENING_STAGES = 200
 _STRIDE = 0.3
 _ACCEPTANCE = 0.7
 _MOST_STEP = 1.5
-# Each stage takes away a share of the softness between these, until less than the last is left.
+# The least and the greatest share of the softness that one stage removes, and the softness at which
+# the path ends.
 _LEAST_HARDENING, _MOST_HARDENING, _LEAST_SOFTNESS = 0.03, 0.1, 0.003
 # Past these, float32 cannot tell the particles' potentials apart. Reweighting does the rest.
 _MOST_POTENTIAL, _MOST_HEAT = 1e5, 1e12
@@ -61,7 +63,7 @@ def tempered_particles(
     cloud, acceptance, variance = smc.run(
         target, pilot.stages, pilot.length, count=count, key=key, mesh=mesh
     )
-    # Poor mixing hides from the weights, but shows as a gap between the two runs.
+    # The weights do not reveal poor mixing, but a gap between the two runs' evidences does.
     gap = log_total(cloud.tilted) - log_total(pilot.cloud.tilted)
     return Particles(
         cloud.positions,

@@ -14,7 +14,7 @@ from boundjax.losses import Loss
 
 
 def key_from(random_state: RawInput) -> jax.Array | None:
-    """`None` stays the fixed key: a new split at every call would invite keeping the luckiest."""
+    """The key for a `random_state`. `None` is fixed, so that reruns cannot seek a lucky split."""
     if random_state is None:
         return None
     if isinstance(random_state, int | np.integer) and 0 <= random_state < 2**32:

@@ -56,10 +56,11 @@ def _delegated(name: str) -> Callable[..., RawInput]:
 
 
 class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
-    """`GridSearchCV` on one random split, with a bound on the chosen model's true risk (V3).
+    """A replacement for `GridSearchCV` that also bounds the chosen model's true risk.
 
-    Every candidate is trained on the same rows, and the one with the least bound on the others is
-    kept as it is. Put all preprocessing in `estimator`, as a pipeline.
+    It uses one random split. Every candidate is trained on the training rows, and gets a confidence
+    bound (V3) from the validation rows. The candidate with the least bound is kept, and is not
+    retrained. Put all preprocessing in `estimator`, as a pipeline.
 
     Args:
         estimator: A classifier or a regressor.
@@ -70,11 +71,13 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         n_jobs: How many candidates joblib fits at once.
         refit: If true, a copy is also fitted on all the rows, as `refitted_estimator_`, with a
             warning. It has no certificate, and `predict` never uses it.
-        cv: The rows to validate on: a share (0.2 by default), or one fold's worth of a number of
-            folds or of a `KFold` or `ShuffleSplit`; or a list of one `(train, validation)` pair.
+        cv: Which rows to validate on. Pass their share (0.2 by default), or a list of one
+            `(train, validation)` pair. A number of folds, a `KFold` or a `ShuffleSplit` gives one
+            split with the size of one fold.
         verbose: If positive, joblib reports its progress and the table is printed.
         pre_dispatch: As for `GridSearchCV`.
-        error_score: `"raise"`, or the score to list for a candidate that fails. It always loses.
+        error_score: `"raise"`, or the score to list for a candidate that fails. Such a candidate is
+            not chosen.
         return_train_score: Whether `cv_results_` lists the scores on the training rows.
         loss: In place of `scoring`, one of `bj.losses`, such as `Squared(low, high)`.
         delta: The probability with which the certificate may fail.
@@ -90,13 +93,14 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         best_estimator_: The chosen estimator, as it was validated. It does not clip its values.
         best_params_: Its parameters.
         best_index_: Its row in `cv_results_`.
-        best_score_: Its score on the validation rows: an estimate, which choosing has flattered.
+        best_score_: Its score on the validation rows. This is optimistic, because the same rows
+            chose it.
         cv_results_: `GridSearchCV`'s columns for one split, ranked by bound, and also `bound`,
             `empirical_risk`, `q` and `failure`.
 
     >>> from sklearn.datasets import load_breast_cancer
     >>> from sklearn.neighbors import KNeighborsClassifier
-    >>> search = CertifiedSearch(KNeighborsClassifier(), {"n_neighbors": [9, 400]})
+    >>> search = bj.sklearn.CertifiedSearch(KNeighborsClassifier(), {"n_neighbors": [9, 400]})
     >>> search = search.fit(*load_breast_cancer(return_X_y=True))
     >>> search.best_params_, 1 - search.best_score_ < search.bound_ < 0.2
     ({'n_neighbors': 9}, True)
@@ -145,7 +149,11 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         self.progress = progress
 
     def fit(self, X: RawInput, y: RawInput, **params: RawInput) -> Self:
-        """Fit and certify every candidate. `params` go to their `fit`, and never weigh the risk."""
+        """Fit and certify every candidate on the features `X` and targets `y`, and return `self`.
+
+        `params` are passed to each candidate's `fit`. Sample weights among them affect training
+        only: the certified risk is unweighted.
+        """
         self._check_arguments()
         y = checked_targets(self, y, classifies=is_classifier(self))
         X, y = indexable(X, y)
@@ -195,7 +203,10 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         return _clipped(loss, self._outputs(X))
 
     def score(self, X: RawInput, y: RawInput) -> float:
-        """The measure of `best_score_`, on other rows. Greater is better."""
+        """Score the chosen model on new rows, by the same measure as `best_score_`.
+
+        A greater score is better.
+        """
         check_is_fitted(self)
         return self._score(self._outputs(X), np.asarray(as_targets(y)))
 
@@ -222,7 +233,7 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        """Their names, if they had any."""
+        """The names of the columns that the chosen estimator was fitted on, if they had any."""
         return self.best_estimator_.feature_names_in_
 
     def _outputs(self, X: RawInput) -> np.ndarray:

@@ -107,12 +107,12 @@ class _Selector(BaseEstimator):
 
 
 class CertifiedClassifier(ClassifierMixin, _Selector):
-    """A classifier chosen from a family by `bj.select`, with a bound on its true error rate.
+    """A scikit-learn classifier that chooses its model by `bj.select` and bounds its error rate.
 
     Args:
         family: Model classes or scikit-learn classifiers; by default `bj.families.classifiers`.
         prior: The weights q, as for `select`.
-        method: By default `bj.Holdout()`.
+        method: How to choose and certify the model; by default `bj.Holdout()`.
         loss: The loss to certify; by default `bj.losses.ZeroOne()`.
         delta: The probability with which the certificate may fail.
         preprocess: A transformer, fitted on rows that the certificate does not count. Put it here,
@@ -127,9 +127,9 @@ class CertifiedClassifier(ClassifierMixin, _Selector):
         best_index_: The position of the chosen class.
         classes_: The labels in y, sorted.
 
-    >>> import numpy as np, boundjax as bj
     >>> X = np.linspace(0, 1, 1000)[:, None]
-    >>> model = CertifiedClassifier([bj.Stumps()]).fit(X, np.where(X[:, 0] > 0.5, "hi", "lo"))
+    >>> y = np.where(X[:, 0] > 0.5, "hi", "lo")
+    >>> model = bj.sklearn.CertifiedClassifier([bj.Stumps()]).fit(X, y)
     >>> model.predict([[0.1], [0.9]]).tolist(), model.bound_ < 0.03
     (['lo', 'hi'], True)
     """
@@ -168,16 +168,16 @@ class CertifiedClassifier(ClassifierMixin, _Selector):
 
 
 class CertifiedRegressor(RegressorMixin, _Selector):
-    """A regressor chosen from a family by `bj.select`, with a bound on its true squared error.
+    """A scikit-learn regressor that chooses a model by `bj.select` and bounds its squared error.
 
     Predictions and targets are clipped to the loss's range, which is that of the training targets
-    unless you give it. The arguments and attributes are those of `CertifiedClassifier`, with
-    `bj.families.regressors` and `bj.losses.Squared()` as the defaults. `score` is R², as in all of
-    scikit-learn, and is not what `bound_` bounds.
+    unless you give it. `score` is R², as in all of scikit-learn, and is not what `bound_` bounds.
 
-    >>> import numpy as np, boundjax as bj
+    The arguments and attributes are those of `CertifiedClassifier`, with `bj.families.regressors`
+    and `bj.losses.Squared()` as the defaults.
+
     >>> X = np.linspace(0, 1, 1000)[:, None]
-    >>> model = CertifiedRegressor([bj.Ridge(1e-3)], loss=bj.losses.Squared(0, 2))
+    >>> model = bj.sklearn.CertifiedRegressor([bj.Ridge(1e-3)], loss=bj.losses.Squared(0, 2))
     >>> model.fit(X, 2 * X[:, 0]).predict([[0.25], [9.0]]).round(2).tolist()
     [0.5, 2.0]
     """

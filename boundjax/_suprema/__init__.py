@@ -1,4 +1,9 @@
-"""Monte Carlo Rademacher complexity: sign draws, signed sums and their suprema."""
+"""Monte Carlo estimates of Rademacher complexity.
+
+A *draw* is one vector of random signs σ_i = ±1, with a sign for each row. A model's *signed sum* is
+Σ σ_i g(z_i), where g(z_i) is its loss or score on row i. Each module finds the supremum of that sum
+over one kind of class, for many draws at once.
+"""
 
 from boundjax._suprema.ascent import ascent_suprema
 from boundjax._suprema.cells import (

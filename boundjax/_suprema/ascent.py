@@ -92,7 +92,7 @@ def _climb(
 
 
 def _climb_bytes(climbed: Partial, params: PyTree, data: PyTree) -> int:
-    """About what one climb holds: copies of the parameters, and what its gradient saves."""
+    """Estimate the memory of one ascent: copies of the parameters, and the saved activations."""
 
     def saved(params: PyTree) -> PyTree:
         return jax.vjp(lambda params: as_real(climbed(params, data)), params)
@@ -153,8 +153,9 @@ def ascent_suprema(
             keys = jax.random.split(jax.random.fold_in(key, draw), restarts)
             reached, points = map_in_chunks(restart, keys, at_once)
             best = jax.tree.map(lambda leaf: leaf[reached.argmax()], points)
-            # Danskin: only this last evaluation is differentiated. Its projection carries the
-            # gradient with respect to the class's radius.
+            # By Danskin's theorem, the gradient of a maximum is the gradient at the maximiser, so
+            # only this last evaluation is differentiated. Its projection carries the gradient with
+            # respect to the class's radius.
             live_values, _, _, live_project, live_data = live
             return signed_mean(live_values(live_project(best), live_data))
 

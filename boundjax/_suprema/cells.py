@@ -65,7 +65,7 @@ def _from_cell_sums(
 
 
 def _cell_numbers(cell: jax.Array, cells: int) -> jax.Array:
-    """As int32, with `cells` itself for a row that is in no cell."""
+    """Each row's cell as int32. A row that is in no cell gets the number `cells`."""
     cell = cell.astype(jnp.int32) if cell.dtype.itemsize < 4 else cell
     return jnp.where((cell >= 0) & (cell < cells), cell, cells).astype(jnp.int32)
 

@@ -252,7 +252,8 @@ def matrix_suprema(
             best = with_gradient_of(best, proxy)
         return best, error
 
-    # Counting repays its compilation only on large inputs, and a branch would stall a GPU.
+    # Counting bits is worth its compilation time only on large inputs, and the branch that chooses
+    # it would stall a GPU.
     may_count = values.dtype != bool and values.size * draws >= _WORTH_COUNTING
     shared = seed_of(key), _two_levels(jax.lax.stop_gradient(values)) if may_count else None
     sums, error = spread(work, shared, values, row_dimension=1, draws=draws, resources=resources)

@@ -1,4 +1,4 @@
-"""One block of signed sums, values [width, rows] × signs [rows, draws], by each platform's best."""
+"""Signed sums as a product, values [width, rows] × signs [rows, draws], tuned by platform."""
 
 import math
 
@@ -10,7 +10,7 @@ from boundjax._numerics.settings import standard_promotion
 from boundjax._suprema.result import accumulated
 from boundjax._suprema.words import WORD, fenced, unpack_signs
 
-# What two bfloat16 parts leave of a float32, relative to it.
+# The relative error of representing a float32 as the sum of two bfloat16 numbers.
 _SPLIT_ERROR = 2.0**-16
 _BITS = np.arange(WORD, dtype=np.uint32)
 
@@ -21,7 +21,12 @@ def real_block_rows(n: int) -> int:
 
 
 def real_error(rows: int, additions: int) -> jax.Array:
-    """Bounds the error, over Σ|values|, of a `real_product` followed by so many additions."""
+    """Bound the error of a `real_product` and the additions after it, relative to Σ
+
+    values
+
+    .
+    """
     # Tensor cores truncate where IEEE rounds, and here they add two parts a row.
     split = _SPLIT_ERROR + accumulated(8 * rows + additions + 2)
     return jax.lax.platform_dependent(

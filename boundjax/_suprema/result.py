@@ -14,7 +14,12 @@ UNIT_ROUNDOFF = 2.0**-24
 
 
 def accumulated(operations: int) -> float:
-    """Bounds the error of a sum, over Σ|terms|, if no term meets more than so many roundings."""
+    """Bound a sum's error, relative to Σ
+
+    terms
+
+    , given the most roundings that any term meets.
+    """
     return math.expm1(min(operations * UNIT_ROUNDOFF, 64.0))
 
 

@@ -20,7 +20,8 @@ WORD = 32
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = np.uint32(0x1BD11BDA)
-# Counters of `jax.random.split` and `bits` never have this bit, so the key may serve them too.
+# `jax.random.split` and `bits` never set this bit in their counters, so the signs stay independent
+# of anything else that is drawn from the same key.
 _SIGN_COUNTERS = np.uint32(1 << 31)
 
 
@@ -81,7 +82,7 @@ def sign_words(seed: jax.Array, rows: jax.Array, groups: jax.Array) -> jax.Array
 
 def unpack_signs(words: jax.Array, dtype: DTypeLike) -> jax.Array:
     """Turn words [..., groups] into ±1 [..., 32 groups]."""
-    # A GPU is left free to unpack_signs inside the matmul that reads the signs.
+    # A GPU is left free to unpack the signs inside the matmul that reads the signs.
     signs = jax.lax.platform_dependent(
         cpu=lambda: _fenced_signs_of_bits(words, dtype=dtype),
         default=lambda: _signs_of_bits(words, dtype=dtype),

@@ -1,7 +1,7 @@
 """The classes whose posteriors are exact: finite ones, and labellings of a partition."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -24,9 +24,15 @@ _MOST_ENTRIES = 2**24
 class FiniteSampling:
     """The uniform prior on the models."""
 
-    def particles(
-        self: Any, data: Data, *, loss: Loss, key: jax.Array, request: Request
-    ) -> Particles:
+    if TYPE_CHECKING:
+
+        @property
+        def params(self) -> PyTree: ...
+
+        @property
+        def size(self) -> int: ...
+
+    def particles(self, data: Data, *, loss: Loss, key: jax.Array, request: Request) -> Particles:
         """Every model, each with the weight 1/K."""
         return _enumerated(jax.tree.map(jnp.asarray, self.params), self.size)
 
@@ -34,7 +40,14 @@ class FiniteSampling:
 class CellSampling:
     """The prior under which cells are independent, and uniform over a few outputs."""
 
-    def missing_prior(self: Any, loss: Loss) -> str | None:
+    if TYPE_CHECKING:
+
+        @property
+        def cell_count(self) -> int: ...
+
+        def cell_of(self, x: jax.Array) -> jax.Array: ...
+
+    def missing_prior(self, loss: Loss) -> str | None:
         labels = label_total(loss)
         options = LEVELS if loss.predicts == "values" else labels * len(_leads(loss))
         if options * max(self.cell_count, labels) <= _MOST_ENTRIES:
@@ -44,9 +57,7 @@ class CellSampling:
             f"are past {_MOST_ENTRIES:,} entries (use fewer)"
         )
 
-    def particles(
-        self: Any, data: Data, *, loss: Loss, key: jax.Array, request: Request
-    ) -> Particles:
+    def particles(self, data: Data, *, loss: Loss, key: jax.Array, request: Request) -> Particles:
         """Every labelling if there are few, or else exact draws from the posterior."""
         options, cells = _cell_outputs(loss), self.cell_count
         if cells * math.log(len(options)) <= math.log(_MOST_ENUMERATED + 0.5):

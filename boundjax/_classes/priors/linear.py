@@ -1,7 +1,7 @@
 """`Logistic` and `Ridge` under the prior N(0, I/penalty), which covers the intercept too."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from boundjax._classes.affine import with_ones
 from boundjax._contracts.particles import Particles, Request
 from boundjax._contracts.protocols import Data
 from boundjax._numerics.factors import constant_svd
-from boundjax._numerics.pytrees import Scalar, is_traced, pytree, static
+from boundjax._numerics.pytrees import PyTree, Scalar, is_traced, pytree, static
 from boundjax._numerics.rounding import epsilon
 from boundjax._numerics.settings import full_precision
 from boundjax._sampling.gaussian import Gaussian
@@ -36,18 +36,27 @@ def _improper(penalty: Scalar) -> str | None:
 
 @pytree
 class LogisticSampling:
-    """`sampler` is `"smc"`, `"gaussian"`, or `"auto"`, which is SMC unless the table is large."""
+    """The posterior sampler of `Logistic`.
+
+    `sampler` is `"smc"` for sequential Monte Carlo, `"gaussian"` for a trained Gaussian, or
+    `"auto"`, which uses sequential Monte Carlo unless the data is large.
+    """
 
     sampler: str = static(default="auto", kw_only=True)
 
-    def missing_prior(self: Any, loss: Loss) -> str | None:
+    if TYPE_CHECKING:
+
+        @property
+        def penalty(self) -> Scalar: ...
+
+        def inputs(self, x: jax.Array, params: PyTree = None) -> jax.Array: ...
+
+    def missing_prior(self, loss: Loss) -> str | None:
         return unknown_sampler(self.sampler) or _improper(self.penalty)
 
-    def particles(
-        self: Any, data: Data, *, loss: Loss, key: jax.Array, request: Request
-    ) -> Particles:
+    def particles(self, data: Data, *, loss: Loss, key: jax.Array, request: Request) -> Particles:
         """Particles from SMC or a trained Gaussian, both along the axes of the loss's curvature."""
-        frozen = jax.lax.stop_gradient(self)
+        frozen: PyTree = jax.lax.stop_gradient(self)
         inputs, y = jax.lax.stop_gradient(with_ones(self.inputs(data[0]))), data[1]
         guess = 0.5 if request.beta is None else jax.lax.stop_gradient(request.beta)
         heat = jnp.clip(guess / 2, 1e-6, 1e3)
@@ -64,7 +73,7 @@ class LogisticSampling:
         def outputs(position: jax.Array, rows: jax.Array) -> jax.Array:
             return rows @ position.reshape(centre.shape)
 
-        options: dict[str, Any] = {"loss": loss, "request": request, "key": key}
+        options: dict[str, PyTree] = {"loss": loss, "request": request, "key": key}
         is_small = len(y) * (centre.size + 64 * loss.width) <= _MOST_FOR_SMC
         if self.sampler == "smc" or (self.sampler == "auto" and is_small):
             particles = smc_particles(
@@ -83,12 +92,17 @@ class LogisticSampling:
 class RidgeSampling:
     """The conjugate posterior of the squared error, reweighted for the loss's clipping."""
 
-    def missing_prior(self: Any, loss: Loss) -> str | None:
+    if TYPE_CHECKING:
+
+        @property
+        def penalty(self) -> Scalar: ...
+
+        def inputs(self, x: jax.Array, params: PyTree = None) -> jax.Array: ...
+
+    def missing_prior(self, loss: Loss) -> str | None:
         return _improper(self.penalty)
 
-    def particles(
-        self: Any, data: Data, *, loss: Loss, key: jax.Array, request: Request
-    ) -> Particles:
+    def particles(self, data: Data, *, loss: Loss, key: jax.Array, request: Request) -> Particles:
         """Conjugate draws for `Squared`; for another loss, a Gaussian trained from there."""
         inputs, y = with_ones(self.inputs(data[0])), jnp.asarray(data[1], float)
         y = y if loss.target_range is None else jnp.clip(y, *loss.target_range)
@@ -147,10 +161,10 @@ def _axes(inputs: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
 def _as_models(
     particles: Particles, basis: jax.Array, penalty: Scalar, shape: tuple[int, ...]
 ) -> Particles:
-    """Particles in the coordinates of `basis`, as params of the class.
+    """Convert particles from the coordinates of `basis` to params of the class.
 
-    The prior is the same along any orthogonal axes, so these may depend on the data. What they
-    lack of being orthogonal is taken from the weights.
+    The prior is the same in every orthonormal basis, so the basis may depend on the data. Rounding
+    leaves it not quite orthonormal, and the log weights are lowered to cover that.
     """
     positions = particles.params
     with full_precision():

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +26,7 @@ class Weights:
 
     def __init__(self, model: PyTree) -> None:
         paths = jax.tree.leaves_with_path(model)
-        self.structure: Any = jax.tree.structure(model)
+        self.structure: jax.tree_util.PyTreeDef = jax.tree.structure(model)
         self.leaves = [leaf for _, leaf in paths]
         floats = [position for position, leaf in enumerate(self.leaves) if is_float(leaf)]
         self.varied = [i for i in floats if not _is_statistic(paths[i][0])] or floats
@@ -51,7 +50,7 @@ class Weights:
         return self.structure.unflatten(leaves)
 
     def each(self, values: jax.Array) -> jax.Array:
-        """From a number for each array of weights, one for each weight."""
+        """Expand one number for each array of weights into one number for each weight."""
         return jnp.concatenate([jnp.full(size, values[i]) for i, size in enumerate(self.sizes)])
 
     def typical_sizes(self) -> jax.Array:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from boundjax._classes.scaling import output_units
 from boundjax._contracts.particles import Particles, Request
 from boundjax._contracts.protocols import Data
 from boundjax._numerics.packing import pack
-from boundjax._numerics.pytrees import PyTree, pytree, static, without_static
+from boundjax._numerics.pytrees import PyTree, Scalar, pytree, static, without_static
 from boundjax._sampling.gaussian import Gaussian, of_weights, weight_leaves
 from boundjax._sampling.samplers import smc_particles
 from boundjax.losses import Loss
@@ -25,7 +25,7 @@ _MOST_WEIGHTS_FOR_SMC = 16
 
 
 def _blank(data: Data) -> Data:
-    """A row of the data's shape that says nothing else about it."""
+    """One row of zeros, which shows the data's shape and nothing else about it."""
     return jnp.zeros_like(data[0][:1]), jnp.zeros_like(data[1][:1])
 
 
@@ -39,14 +39,24 @@ class MLPSampling:
 
     prior_scales: tuple[float, ...] = static(default=PRIOR_SCALES, kw_only=True)
 
-    def missing_prior(self: Any, loss: Loss) -> str | None:
+    if TYPE_CHECKING:
+
+        @property
+        def radius(self) -> Scalar | None: ...
+
+        @property
+        def steps(self) -> int: ...
+
+        def initial_params(self, data: Data, *, loss: Loss, key: jax.Array) -> PyTree: ...
+
+        def apply(self, params: PyTree, x: jax.Array) -> jax.Array: ...
+
+    def missing_prior(self, loss: Loss) -> str | None:
         if self.radius is not None:
             return "a prior on its ball (leave radius=None)"
         return bad_scales("prior_scales", self.prior_scales)
 
-    def particles(
-        self: Any, data: Data, *, loss: Loss, key: jax.Array, request: Request
-    ) -> Particles:
+    def particles(self, data: Data, *, loss: Loss, key: jax.Array, request: Request) -> Particles:
         """Draws from a Gaussian for each scale, trained on the bound."""
         start_key, key = jax.random.split(key)
         start = self.initial_params(_blank(data), loss=loss, key=start_key)
@@ -85,6 +95,18 @@ class ParametricSampling:
     prior_log_density: Callable[[PyTree], jax.Array] | None = static(default=None, kw_only=True)
     sampler: str = static(default="auto", kw_only=True)
 
+    if TYPE_CHECKING:
+
+        @property
+        def apply(self) -> Callable[[PyTree, jax.Array], jax.Array]: ...
+
+        @property
+        def steps(self) -> int: ...
+
+        def initial_params(self, data: Data, *, loss: Loss, key: jax.Array) -> PyTree: ...
+
+        def project(self, params: PyTree, *, loss: Loss) -> PyTree: ...
+
     def missing_prior(self, loss: Loss) -> str | None:
         if (self.prior_sample is None) != (self.prior_log_density is None):
             return "half of its prior (pass both prior_sample and prior_log_density)"
@@ -94,9 +116,7 @@ class ParametricSampling:
             return f"a prior, since prior is a {type(self.prior).__name__} (pass a bj.Gaussian)"
         return unknown_sampler(self.sampler) or bad_scales("prior_scales", self.prior_scales)
 
-    def particles(
-        self: Any, data: Data, *, loss: Loss, key: jax.Array, request: Request
-    ) -> Particles:
+    def particles(self, data: Data, *, loss: Loss, key: jax.Array, request: Request) -> Particles:
         """Particles from SMC, or from a Gaussian trained on the bound."""
         start_key, key = jax.random.split(key)
         if self.prior_sample is not None:
@@ -133,7 +153,7 @@ class ParametricSampling:
 
 
 def _from_any_prior(
-    member: Any, data: Data, loss: Loss, key: jax.Array, request: Request
+    member: PyTree, data: Data, loss: Loss, key: jax.Array, request: Request
 ) -> Particles:
     example = member.prior_sample(jax.random.key(0))
     weights = Weights(example)
