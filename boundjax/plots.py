@@ -9,8 +9,10 @@ from typing import cast
 import numpy as np
 
 from boundjax._contracts.complexity import Complexity
+from boundjax._data.arrays import unpack_pair
 from boundjax._numerics.exports import publish
-from boundjax._numerics.pytrees import RawInput
+from boundjax._numerics.pytrees import Array, RawInput, Scalar
+from boundjax._numerics.requirements import enforce, one_of
 from boundjax._results import charts
 from boundjax._results.charts import Axes
 from boundjax._results.posterior import Posterior
@@ -73,9 +75,11 @@ def suprema(complexity: Complexity, *, ax: Axes = None) -> Axes:
 def certificate_against_n(
     results: Iterable[Selection | Certificate] | Mapping[str, Iterable[Selection | Certificate]],
     *,
+    rows: str = "certifying",
+    test: RawInput = None,
     ax: Axes = None,
 ) -> Axes:
-    """The certificate and the empirical risk against the number n of certifying rows.
+    """Plot how the certificate and the empirical risk change with the size of the sample.
 
     Each point holds with its own confidence: to rely on the lowest, divide δ among them. A void
     certificate leaves a gap.
@@ -83,29 +87,51 @@ def certificate_against_n(
     Args:
         results: Selections or certificates from samples of several sizes; or a dict of such lists,
             for a curve each.
+        rows: What the horizontal axis counts. `"certifying"` is the certificate's n. `"all"` also
+            counts training and reserved rows, which is the fair way to compare methods.
+        test: Rows `(x, y)` that no result has seen, on which each chosen model's risk is plotted.
         ax: The axes to draw on.
 
-    >>> import boundjax as bj
+    Returns:
+        The axes.
+
     >>> certificates = [bj.certify(np.zeros(n, bool)) for n in (10, 100)]
-    >>> certificate_against_n(certificates).lines[0].get_ydata().round(2).tolist()
+    >>> bj.plots.certificate_against_n(certificates).lines[0].get_ydata().round(2).tolist()
     [0.26, 0.03]
     """
+    enforce([one_of("rows", rows, ("certifying", "all"))])
     named = results if isinstance(results, Mapping) else {"certificate": results}
-    return charts.draw_against_n({str(name): _points(each) for name, each in named.items()}, ax)
-
-
-def _points(results: RawInput) -> np.ndarray:
-    listed = list(results) if isinstance(results, Iterable) else []
-    certificates = [r.certificate if isinstance(r, Selection) else r for r in listed]
-    if not listed or not all(isinstance(c, Certificate) and c._is_readable() for c in certificates):
-        raise TypeError("results must be a list of selections or certificates, one for each n.")
-    return np.array(
-        [
-            (c.n, c.empirical, c.bound) if c.status == Status.OK else (c.n, np.nan, np.nan)
-            for c in certificates
-        ],
-        float,
+    pair = None if test is None else unpack_pair(test, "test")
+    curves = {str(name): _points(each, rows == "all", pair) for name, each in named.items()}
+    return charts.draw_against_n(
+        curves, "rows in all" if rows == "all" else "certifying rows n", ax
     )
+
+
+def _points(results: RawInput, counts_all: bool, test: tuple[RawInput, Array] | None) -> np.ndarray:
+    listed = list(results) if isinstance(results, Iterable) else []
+    if not listed or not all(
+        isinstance(r, Selection | Certificate) and r._is_readable() for r in listed
+    ):
+        raise TypeError("results must be a list of selections or certificates, one for each n.")
+
+    def point(result: Selection | Certificate) -> tuple[Scalar, ...]:
+        certificate = result if isinstance(result, Certificate) else result.certificate
+        n, risk = int(certificate.n), np.nan
+        if counts_all or test is not None:
+            if not isinstance(result, Selection) or result.total_rows is None:
+                raise ValueError(
+                    "rows='all' and test= need results of select that know their models and rows. "
+                    "Leave both out for these."
+                )
+            n = result.total_rows if counts_all else n
+            risk = np.nan if test is None else result._risk_on(*test)
+        is_sound = certificate.status == Status.OK
+        return (
+            (n, certificate.empirical, certificate.bound, risk) if is_sound else (n, *[np.nan] * 3)
+        )
+
+    return np.array([point(result) for result in listed], float)
 
 
 publish(__name__)

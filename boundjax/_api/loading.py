@@ -2,8 +2,10 @@
 
 import os
 from pathlib import Path
+from typing import cast
 
-import jax.numpy as jnp
+import jax
+import numpy as np
 
 from boundjax._contracts.protocols import ModelClass
 from boundjax._numerics.pytrees import PyTree, RawInput
@@ -81,7 +83,11 @@ def _rebuild(
         raise damaged("its parts do not agree on the number of classes")
     saved = decoder.decode(document["behaviour"])
     supplied.check_behaviour(saved, supplied.behaviour(result, places))
-    return _guarded(result)
+    probes = None
+    if "in_range" in document:
+        probes, saved = decoder.decode(document["in_range"])
+        supplied.check_behaviour(saved, supplied.behaviour(result, places, probes))
+    return _guarded(result, probes)
 
 
 def _supply_loss(document: dict[str, Node], decoder: Decoder, loss: Loss | None) -> None:
@@ -115,16 +121,19 @@ def _supply_classes(document: dict[str, Node], decoder: Decoder, family: RawInpu
             decoder.supplied.update(foreign_parts(fit, f"fits.{position}"))
 
 
-def _guarded(result: Selection) -> Selection:
+def _guarded(result: Selection, probes: np.ndarray | None) -> Selection:
     """Record what the result's functions compute, so that a later change can be detected."""
     features, posterior = result._features, result.posterior
     if features.row_shape is None:
         return result
-    rows = jnp.asarray(probe_rows(features.row_shape))
+    x = probe_rows(features.row_shape) if probes is None else probes
+    data = jax.device_put((x, np.zeros(len(x), int)))
 
     def guard(member: ModelClass, fit: PyTree) -> Guard | None:
         try:
-            return guard_for(member, fit, features, rows, row_by_row=posterior is not None)
+            return guard_for(
+                member, fit, data, cast(Loss, result.loss), row_by_row=posterior is not None
+            )
         except Exception:  # The class may have failed then too, or may refuse made-up rows.
             return None
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from boundjax._classes.learner import as_model_class
 from boundjax._classes.normed import Normed, contracted, lipschitz_envelope
 from boundjax._classes.scaling import output_units
-from boundjax._contracts.capabilities import can, missing_for, on_host
+from boundjax._contracts.capabilities import can, innermost, missing_for, on_host
 from boundjax._contracts.complexity import Complexity
 from boundjax._contracts.family import Family
 from boundjax._contracts.protocols import (
@@ -143,7 +143,8 @@ _compiled_estimate = compiled()(_estimate)
 def _complexity_of(
     member: PyTree, task: Task, sampling: SignDraws, ascent: Ascent | None
 ) -> Complexity:
-    data, loss = task.certify, task.loss
+    member, x = innermost(member, task.certify[0])
+    data, loss = (x, task.certify[1]), task.loss
     if ascent is None and can(member, HasSuprema):
         return member.suprema(data, loss=loss, **sampling.options)
     if not can(member, Climbable):

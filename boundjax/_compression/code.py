@@ -20,8 +20,8 @@ MAX_LEVEL = 2**15
 
 MAX_EXPONENT = 200
 
-_USUAL_EXPONENT = -2
-_EXPONENT_SPREAD = 4
+_USUAL_EXPONENT = -1
+_EXPONENT_SPREAD = 2
 # Arrays of at least this size may also be coded by how often each of the first few sizes occurs.
 _CLUSTERED_FROM, _CLUSTERS = 256, 15
 

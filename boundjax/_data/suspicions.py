@@ -103,7 +103,8 @@ def _row_hashes(values: np.ndarray) -> np.ndarray:
 
 def _chance_of_a_match(distinct_rows: np.ndarray) -> float:
     """About how likely two independent rows are to be equal, judging by each column alone."""
-    scattered, gridded = [], []
+    scattered: list[float] = []
+    gridded: list[float] = []
     for column in distinct_rows.T.astype(float):
         levels, counts = np.unique(column[np.isfinite(column)], return_counts=True)
         if len(levels) < _FEW_VALUES:
@@ -114,5 +115,5 @@ def _chance_of_a_match(distinct_rows: np.ndarray) -> float:
         on_grid = np.median(steps) < 1000 and np.median(np.abs(steps - steps.round())) < 0.02
         chance = max(chance, 1 / steps.sum()) if on_grid else chance
         (gridded if on_grid and np.median(steps) < 4.5 else scattered).append(chance)
-    # Two columns that fill a grid, such as an age and a year of birth, may well be one and the same.
+    # Two columns that fill a grid, such as an age and a year of birth, may well say the same.
     return math.prod(scattered + (gridded if len(gridded) > 2 else []))

@@ -112,19 +112,23 @@ def draw_suprema(suprema: np.ndarray, kind: str, upper: float | None, ax: Axes) 
     return ax
 
 
-def draw_against_n(curves: Mapping[str, np.ndarray], ax: Axes) -> Axes:
-    """For each name, lines through the rows `(n, empirical, bound)` of its array."""
+def draw_against_n(curves: Mapping[str, np.ndarray], xlabel: str, ax: Axes) -> Axes:
+    """For each name, lines through the rows `(n, empirical, bound, test)` of its array."""
     ax = _axes(ax, (7.5, 4))
     handles = []
     for position, (label, points) in enumerate(zip(_labels(curves), curves.values(), strict=True)):
-        n, empirical, bound = points[np.argsort(points[:, 0], kind="stable")].T
+        n, empirical, bound, test = points[np.argsort(points[:, 0], kind="stable")].T
         colour = _COLOURS[position % len(_COLOURS)]
         handles += ax.plot(n, bound, "o-", color=colour, markersize=4, label=label)
         ax.plot(n, empirical, ".--", color=colour, linewidth=1)
+        if np.isfinite(test).any():
+            ax.plot(n, test, "x:", color=colour, markersize=5, linewidth=1)
         ax.fill_between(n, empirical, bound, color=colour, alpha=0.1, linewidth=0)
     key_colour = _COLOURS[0] if len(curves) == 1 else "dimgrey"
     handles += ax.plot([], [], ".--", color=key_colour, linewidth=1, label="empirical risk")
-    ax.set(xscale="log", xlabel="certifying rows n", ylabel="risk")
+    if any(np.isfinite(points[:, 3]).any() for points in curves.values()):
+        handles += ax.plot([], [], "x:", color=key_colour, linewidth=1, label="test risk")
+    ax.set(xscale="log", xlabel=xlabel, ylabel="risk")
     ax.legend(handles=handles, frameon=False, fontsize=9)
     return ax
 

@@ -144,7 +144,8 @@ class WitnessGuard:
             raise ValueError(batch_fault("It", "outputs"))
 
     def refuse_coarser_floats(self, x: RawInput) -> None:
-        refuse_coarser_floats(self._observe, self.rows, self.expected, x)
+        if takes_raw_rows(self.member):
+            refuse_coarser_floats(self._observe, self.rows, self.expected, x)
 
     def certified(self, member: ModelClass, name: str) -> ModelClass:
         """The class, once it has been seen to behave as it did."""

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from boundjax._contracts.capabilities import innermost
 from boundjax._contracts.outputs import as_spelled, decoded
 from boundjax._contracts.protocols import ModelClass
 from boundjax._data.features import Features
@@ -117,14 +118,15 @@ class Posterior:
         Returns:
             The average for each row. For a vote, it is the logarithm of each label's share.
         """
-        x = self._features.numeric(x)
         parts = []
         for position, models in enumerate(self.particles):
             if models is not None and (is_traced(self.weights) or self.class_weights[position] > 0):
-                member = as_certified(
-                    self._guards, position, self.classes[position], self.names[position]
+                member, name = self.classes[position], self.names[position]
+                rows = self._features.for_class(member, x)
+                member, rows = innermost(as_certified(self._guards, position, member, name), rows)
+                parts.append(
+                    pooled_outputs(member, models, self.weights[position], self.loss, rows)
                 )
-                parts.append(pooled_outputs(member, models, self.weights[position], self.loss, x))
         if not parts:
             raise ValueError("Every class of this posterior is void, so it cannot predict.")
         return average_outputs(parts, self.loss)

@@ -303,17 +303,21 @@ class Selection:
         self._require_models()
 
         def run(position: int) -> jax.Array:
-            guard = self._guards[position] if self._guards else None
-            if isinstance(guard, WitnessGuard) and self._features.preprocess is None:
-                guard.refuse_coarser_floats(x)
-            rows = self._features.for_class(self.classes[position], x)
-            return finish(outputs_of(self._certified_class(position), self.fits[position], rows))
+            member, rows = self._class_and_rows(position, x)
+            return finish(outputs_of(member, self.fits[position], rows))
 
         if not is_traced(self.index):
             return run(self._position("predict"))
         fitted = [position for position, fit in enumerate(self.fits) if fit is not None]
         branches = [functools.partial(run, position) for position in fitted]
         return jax.lax.switch(jnp.searchsorted(jnp.array(fitted), self.index), branches)
+
+    def _class_and_rows(self, position: int, x: RawInput) -> tuple[ModelClass, RawInput]:
+        """A class as it was certified, and x as it takes it. Every prediction starts here."""
+        member, guard = self._certified_class(position), self._guards and self._guards[position]
+        if isinstance(guard, WitnessGuard) and self._features.preprocess is None:
+            guard.refuse_coarser_floats(x)
+        return member, self._features.for_class(self.classes[position], x)
 
     def _certified_class(self, position: int) -> ModelClass:
         return as_certified(self._guards, position, self.classes[position], self.names[position])

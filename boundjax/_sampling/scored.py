@@ -1,5 +1,6 @@
 """Every class's particles with their losses, from which weights and certificates follow."""
 
+import dataclasses
 import functools
 import math
 
@@ -144,6 +145,9 @@ def certify_mean(scored: ScoredParticles, weights: jax.Array) -> Certificate:
     """The certificate of the mean risk over draws from `weights`."""
     theorem = "G2" if scored.enumerated else "G3"
     certificate = pac_bayes_certificate(*scored.moments(weights), theorem=theorem, **scored.setting)
+    if scored.inequality != "kl":  # The costs have already paid for the smaller share.
+        shares = {name: (1 - SINGLE_SHARE) * share for name, share in certificate.shares.items()}
+        certificate = dataclasses.replace(certificate, shares=shares)
     return scored.noted(certificate.voided(scored.overall_status))
 
 

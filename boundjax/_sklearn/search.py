@@ -45,7 +45,8 @@ def _delegated(name: str) -> Callable[..., RawInput]:
 
     def method(search: "CertifiedSearch", X: RawInput) -> RawInput:
         check_is_fitted(search)
-        return getattr(search.best_estimator_, name)(search.selection_._features.raw(X))
+        _, rows = search.selection_._class_and_rows(search.best_index_, X)
+        return getattr(search.best_estimator_, name)(rows)
 
     method.__name__, method.__doc__ = name, f"`best_estimator_.{name}(X)`."
     return available_if(
@@ -237,9 +238,8 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         return self.best_estimator_.feature_names_in_
 
     def _outputs(self, X: RawInput) -> np.ndarray:
-        result = self.selection_
-        learner = result._certified_class(int(result.index))
-        return np.asarray(learner.apply(result.params, result._features.raw(X)))
+        learner, rows = self.selection_._class_and_rows(self.best_index_, X)
+        return np.asarray(learner.apply(self.selection_.params, rows))
 
     def _routed(self, params: dict[str, RawInput]) -> dict[str, RawInput]:
         if not get_config()["enable_metadata_routing"] or params.get("groups") is not None:

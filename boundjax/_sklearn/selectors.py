@@ -148,12 +148,12 @@ class CertifiedClassifier(ClassifierMixin, _Selector):
         """A column for each of `classes_`, even one that was only among the certifying rows."""
         check_is_fitted(self, "selection_")
         result, X = self.selection_, self._checked(X, reset=False)
-        member, loss = result.model_class, result.loss
+        (member, rows), loss = result._class_and_rows(self.best_index_, X), result.loss
         assert loss is not None and loss.labels is not None
         own = None
         if can(member, HasInnerValues):
             # Under the 0-1 loss, a Learner's outputs only mark the label that it predicts.
-            own = member.inner_scores(result.params, result._features.for_class(member, X))
+            own = member.inner_scores(result.params, rows)
         if own is None:
             own = np.asarray(result.outputs(X))
             own = own.astype(np.promote_types(own.dtype, np.float32)).reshape(len(own), -1)

@@ -10,10 +10,9 @@ from jax.typing import ArrayLike
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.rounding import as_float, upper_total
 from boundjax._numerics.status import Status
-from boundjax.bounds._assembly import Setting, check, scalar
-from boundjax.bounds._betting import betting_limit
+from boundjax.bounds._assembly import check, scalar
 from boundjax.bounds._certificate import Certificate
-from boundjax.bounds._inversions import binomial_limit
+from boundjax.bounds._holdout import tail_limit
 from boundjax.bounds._theorems import THEOREMS, Theorem
 
 _ASSUMPTIONS = (
@@ -53,15 +52,6 @@ def description_certificate(
         shares={"this class": setting.q * setting.delta},
         assumptions=_ASSUMPTIONS,
     )
-
-
-def tail_limit(
-    inequality: str, setting: Setting, summary: dict[str, jax.Array], nats: jax.Array
-) -> jax.Array:
-    """The binomial or the betting limit on a risk in [0, 1], at the level exp(−nats)."""
-    if inequality == "binomial":
-        return binomial_limit(summary["errors"], setting.reported["n"], nats)
-    return betting_limit(summary["histogram"], setting.n, nats)
 
 
 THEOREMS.update(

@@ -108,7 +108,7 @@ def from_summary(
         }
         bound = upper_total(setting.empirical, *terms.values())
     else:
-        bound = setting.rescale(_unit_limit(inequality, setting, summary))
+        bound = setting.rescale(tail_limit(inequality, setting, summary, setting.nats))
         terms = {"confidence": bound - setting.empirical}
     return setting.certificate(
         _LABELS[inequality],
@@ -120,12 +120,15 @@ def from_summary(
     )
 
 
-def _unit_limit(inequality: str, setting: Setting, summary: dict[str, jax.Array]) -> jax.Array:
+def tail_limit(
+    inequality: str, setting: Setting, summary: dict[str, jax.Array], nats: jax.Array
+) -> jax.Array:
+    """The binomial, betting or kl limit on a risk in [0, 1], at the level exp(−nats)."""
     if inequality == "binomial":
-        return binomial_limit(summary["errors"], setting.reported["n"], setting.nats)
+        return binomial_limit(summary["errors"], setting.reported["n"], nats)
     if inequality == "betting":
-        return betting_limit(summary["histogram"], setting.n, setting.nats)
-    return kl_inverse(setting.unit_empirical, per_row(setting.nats, setting.n))
+        return betting_limit(summary["histogram"], setting.n, nats)
+    return kl_inverse(setting.unit_empirical, per_row(nats, setting.n))
 
 
 THEOREMS.update(

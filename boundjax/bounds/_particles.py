@@ -11,9 +11,8 @@ from boundjax._numerics.compiling import compiled
 from boundjax._numerics.rounding import as_float, upper_total
 from boundjax._numerics.status import Status
 from boundjax.bounds._assembly import check, check_choice, scalar
-from boundjax.bounds._betting import betting_limit
 from boundjax.bounds._certificate import Certificate
-from boundjax.bounds._inversions import binomial_limit
+from boundjax.bounds._holdout import tail_limit
 from boundjax.bounds._theorems import THEOREMS, Theorem
 
 # A cost that is not known in advance adds a surcharge. This constant suits costs near 16 nats.
@@ -74,11 +73,7 @@ def particle_certificate(
     price = 2 * jnp.log(finite + 1 + _TYPICAL_COST) - math.log(_TYPICAL_COST)
     nats = upper_total(setting.nats, finite, jnp.where(fixed == 1, 0, price))
     nats = jnp.where(cost == jnp.inf, jnp.inf, nats)
-    if inequality == "binomial":
-        unit = binomial_limit(summary["errors"], setting.reported["n"], nats)
-    else:
-        unit = betting_limit(summary["histogram"], setting.n, nats)
-    bound = setting.rescale(unit)
+    bound = setting.rescale(tail_limit(inequality, setting, summary, nats))
     return setting.certificate(
         f"G6 {inequality}",
         bound,

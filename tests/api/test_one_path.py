@@ -117,14 +117,22 @@ JOBS = {
         bj.MLP((4,), steps=9),
     ],
     "SRM": [*EXACT, bj.Intervals(2), bj.Pruning(2, depth=2)],
-    "Gibbs": [*EXACT[1:], bj.Centred(bj.Logistic(1.0), steps=2)],
+    "counting": [*EXACT, bj.Tree(3, depth=2), bj.Mapped(jnp.sin, bj.Stumps())],
+    "Occam": [bj.Mapped(jnp.sin, bj.Linear(9.0, steps=9))],
+    "Gibbs": [*EXACT, bj.Centred(bj.Logistic(1.0), steps=2)],
 }
 
 
 @pytest.mark.filterwarnings("ignore:Column .* cannot be held")
 @pytest.mark.parametrize("name", JOBS)
 def test_jax_classes_under_each_method(name, tmp_path):
-    method = {"Holdout": bj.Holdout(), "SRM": bj.SRM(8), "Gibbs": bj.Gibbs(particles=5)}[name]
+    method = {
+        "Holdout": bj.Holdout(),
+        "SRM": bj.SRM(8),
+        "counting": bj.SRM(inequality="counting"),
+        "Occam": bj.Occam(steps=0),
+        "Gibbs": bj.Gibbs(particles=5),
+    }[name]
     for make, x in zip(CONTAINERS.values(), [*DTYPES.values()] * 2, strict=True):
         data = split(make, x)
         result = bj.select(JOBS[name], data, method=method, loss=ZeroOne())
@@ -144,6 +152,19 @@ def test_new_rows_are_put_into_the_container_that_was_certified():
     assert (sparse.predict(CODES) == LABELS).all()
     narrow = bj.select([one_hot()], (DTYPES["float32"], LABELS))
     assert (narrow.predict(DTYPES["float64"]) == LABELS).all()
+    tables = [CONTAINERS["pandas"](DTYPES[dtype]) for dtype in ("float32", "float64")]
+    assert (bj.select([one_hot()], (tables[0], LABELS)).predict(tables[1]) == LABELS).all()
+    dense = bj.select([ReadsZerosAsGaps()], (CODES.tolist(), LABELS))
+    assert (dense.predict(scipy.sparse.csr_matrix(CODES)) == LABELS).all()
+
+
+def test_coarser_floats_are_refused_only_where_they_matter():
+    result = bj.select(
+        {"codes": one_hot(), "tree": DecisionTreeClassifier()}, (DTYPES["float64"], LABELS)
+    )
+    assert (result["tree"].predict(DTYPES["float32"]) == LABELS).all()
+    with pytest.raises(ValueError, match="rounding changes"):
+        result["codes"].predict(DTYPES["float32"])
 
 
 def test_the_classifier_passes_on_the_table():
@@ -153,7 +174,16 @@ def test_the_classifier_passes_on_the_table():
     assert model.best_index_ == 1 and (model.predict(table) == LABELS).all()
 
 
-@pytest.mark.parametrize("x", [CODES[:, 0] / 1, CODES[:, 0].tolist(), pd.Series(CODES[:, 0])])
+@pytest.mark.parametrize(
+    "x",
+    [
+        CODES[:, 0] / 1,
+        CODES[:, 0].tolist(),
+        pd.Series(CODES[:, 0]),
+        pa.array(CODES[:, 0]),
+        pa.chunked_array([CODES[:, 0]]),
+    ],
+)
 def test_a_vector_is_a_column_for_an_estimator_that_needs_one(x):
     result = bj.select([bj.Stumps(), DecisionTreeClassifier()], (x, LABELS))
     assert (result.predict(x) == LABELS).all()

@@ -72,6 +72,8 @@ BUILT_IN = [
         lambda key, x: jnp.ones(3), line, steps=2, sampler="gaussian", prior_scales=(1.0,)
     ),
     bj.Centred(bj.Linear(1.0, steps=2), steps=1, scales=(0.1,)),
+    bj.Tree(3, depth=2),
+    bj.Mapped(jnp.square, bj.Intervals(1)),
     bj.Learner(DecisionTreeClassifier(max_depth=1), vc_dimension=4),
 ]
 

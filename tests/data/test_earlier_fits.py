@@ -52,6 +52,10 @@ FITTED = {
         "family": [bj.Stumps()],
         "preprocess": FunctionTransformer(lambda x: SCALER.transform(x)),
     },
+    "default": lambda: {
+        "family": [bj.Stumps()],
+        "preprocess": FunctionTransformer(lambda x, s=[SCALER]: s[0].transform(x)),
+    },
     "centred": lambda: {"family": shaped(bj.Centred(bj.Stumps()))},
     "histogram": lambda: {"family": shaped(bj.Histogram(2))},
     "scaler": lambda: {"family": [bj.Logistic(1.0, standardize=True).shape((X, Y))]},
@@ -108,6 +112,10 @@ COPIED = {
     "each twice": np.repeat(RNG.normal(size=(300, 4)), 2, axis=0),
     "rounded": np.tile(RNG.normal(size=(150, 4)).round(1), (3, 1)),
     "oversampled": RNG.normal(size=(500, 2))[np.r_[:500, RNG.integers(50, size=400)]],
+    "a rare label": RNG.normal(size=(1040, 2))[np.r_[:1040, 1000 + RNG.integers(40, size=960)]],
+    "objects": np.tile(RNG.normal(size=(20, 2)), (25, 1)).astype(object),
+    "documents": [f"This is the text of document number {number}, in full." for number in range(50)]
+    * 10,
     "table": pd.DataFrame(np.tile(RNG.normal(size=(50, 2)), (10, 1))).assign(text="a"),
 }
 AGES = RNG.integers(18, 90, 2000)
@@ -117,6 +125,7 @@ NATURAL = {
     "a grid": RNG.integers(30, size=(5000, 3)) / 7,
     "one column twice": np.c_[AGES, 2026 - AGES],
     "many zeros": RNG.normal(size=(2000, 3)) * (RNG.uniform(size=(2000, 1)) < 0.5),
+    "words": ["red", "green", "blue"] * 100,
     "counts": RNG.geometric(0.02, (2000, 1)),
     "tied one-hot columns": np.eye(40)[RNG.integers(40, size=2000)],
 }

@@ -113,3 +113,11 @@ def test_they_are_compared_exactly_with_integer_outputs_and_void_under_jit():
 
     assert bound(2**24, y) == 1 and bound(2**24 + 1, y) < 0.2
     assert jax.jit(lambda y: bound(2.0**24, y))(y) == 1
+
+
+def test_a_tolerance_that_float32_cannot_resolve_is_refused():
+    x, prices = values()[0], np.random.default_rng(0).uniform(1e6, 9e6, 200).round(2)
+    family = [bj.Finite(lambda c, x: c + 0 * x[:, 0], [1e6])]
+    with pytest.raises(ValueError, match="wider tolerance"):
+        bj.select(family, (x, prices), loss=Bounded(lambda o, y: abs(o - y) > 0.005))
+    assert not bj.select(family, (x, prices), loss=Bounded(lambda o, y: abs(o - y) > 100)).failures

@@ -1,12 +1,15 @@
 """A call certifies the user's code as it is then, and the result keeps to that or refuses."""
 
+import copy
 import pickle
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from sklearn.ensemble import VotingClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, scale
@@ -143,8 +146,9 @@ def test_plain_python_that_changes_is_refused():
 def test_an_estimator_refitted_in_place_is_refused():
     search = bj.sklearn.CertifiedSearch(LogisticRegression(), {}).fit(X, Y)
     search.best_estimator_.fit(X, Y)
-    with pytest.raises(RuntimeError, match="refitted"):
-        search.predict(X)
+    for method in (search.predict, search.predict_proba):
+        with pytest.raises(RuntimeError, match="refitted"):
+            method(X)
 
 
 def test_changing_the_params_that_were_handed_out_changes_nothing():
@@ -192,3 +196,85 @@ def test_neighbours_with_ties_are_not_taken_for_that():
     rng = np.random.default_rng(0)
     data = rng.integers(0, 2, (3000, 20)) / 1, rng.integers(0, 2, 3000)
     assert not bj.select([KNeighborsClassifier(k) for k in (1, 4)], data).failures
+
+
+RARE = X[:, 0] > 1.3
+BATCH_SCALED = make_pipeline(FunctionTransformer(scale), LogisticRegression())
+
+
+@pytest.mark.parametrize(
+    "nested",
+    [
+        GridSearchCV(BATCH_SCALED, {"logisticregression__C": [100]}, cv=2),
+        VotingClassifier([("only", BATCH_SCALED)]),
+    ],
+    ids=["search", "vote"],
+)
+def test_a_batch_step_is_found_inside_another_estimator_with_a_rare_label(nested):
+    with pytest.raises(ValueError, match="another batch"):
+        bj.select([nested], (X, RARE))
+
+
+def test_a_model_that_a_later_class_overwrites_is_not_certified():
+    class Column:
+        def __init__(self, column):
+            self.column = column
+
+        def fit(self, data, *, loss, key):
+            SETTINGS["column"] = self.column
+            return 0.0
+
+        def apply(self, params, x):
+            return by_column(params, np.asarray(x))
+
+    with pytest.warns(RuntimeWarning, match="changed after it was scored"):
+        result = bj.select({"first": Column(0), "second": Column(1)}, (X, Y), loss=ZeroOne())
+    assert error(result) < result.bound
+
+
+def after_year(sign, x):
+    return jnp.where(x[:, 0] > SETTINGS["year"], sign, -sign)
+
+
+def test_a_change_that_shows_only_in_the_range_of_the_data(tmp_path):
+    SETTINGS["year"], years, family = 2000.0, 2000 + 10 * X, [bj.Finite(after_year, [1.0])]
+    result = bj.select(family, (years, Y), loss=ZeroOne())
+    result.save(tmp_path / "result.bjx")
+    unpickled = pickle.loads(pickle.dumps(result))
+    SETTINGS["year"] = 2005.0
+    assert (copy.deepcopy(result).predict(years) == Y).all()
+    with pytest.raises(RuntimeError, match="no longer computes"):
+        unpickled.predict(years)
+    with pytest.raises(ValueError, match="no longer computes"):
+        bj.load(tmp_path / "result.bjx", family)
+
+
+def test_a_callback_and_a_decode_that_change_are_refused():
+    class Shifting(ZeroOne):
+        def decode(self, outputs):
+            return (outputs > SETTINGS["column"]).astype(int)
+
+    def calling(cut, x):
+        shape = jax.ShapeDtypeStruct(x.shape[:1], x.dtype)
+        return jax.pure_callback(
+            lambda x: by_column(0, np.asarray(x)), shape, x, vmap_method="sequential"
+        )
+
+    results = [
+        bj.select([bj.Finite(lambda cut, x: x[:, 0], [0.0])], (X, Y), loss=Shifting()),
+        bj.select([bj.Finite(calling, [0.0])], (X, Y), loss=ZeroOne()),
+    ]
+    assert [error(result) for result in results] == [0, 0]
+    SETTINGS["column"] = 1
+    for result in results:
+        with pytest.raises(RuntimeError, match="no longer computes"):
+            result.predict(X)
+
+
+def test_a_result_keeps_to_its_precision():
+    result = bj.select([bj.Finite(by_layer, [1.0])], (X, Y), loss=ZeroOne())
+    with jax.enable_x64():
+        assert error(result) == 0
+        precise = bj.select([bj.Stumps()], (X + 1.7e9, Y))
+    with pytest.raises(RuntimeError, match="64-bit"):
+        precise.predict(X + 1.7e9)
