@@ -14,22 +14,29 @@ def main() -> None:
     parser.add_argument("--only", default="", help="run the cells whose names contain this")
     arguments = parser.parse_args()
 
-    print("| cell | δ | misses | miss rate, 99% interval | mean slack |\n|---|---|---|---|---|")
-    refuted, start = [], time.perf_counter()
     cells = [cell for cell in all_cells() if arguments.only in cell.name]
+    if not cells:
+        parser.error(f"no cell's name contains {arguments.only!r}")
+
+    print("| cell | δ | misses | miss rate, 99% interval | mean slack | fault | its misses |")
+    print("|---|---|---|---|---|---|---|")
+    failures, start = [], time.perf_counter()
     for cell in cells:
-        tally = run(cell, arguments.trials)
-        low, high = tally.interval
+        sound, unsound = run(cell, arguments.trials)
+        low, high = sound.interval
         print(
-            f"| {cell.name} | {cell.delta:g} | {tally.misses} | {low:.3f} to {high:.3f} "
-            f"| {tally.slack:.3g} |",
+            f"| {cell.name} | {cell.delta:g} | {sound.misses} | {low:.3f} to {high:.3f} "
+            f"| {sound.slack:.3g} | {cell.fault} | {unsound.misses} |",
             flush=True,
         )
-        refuted += [cell.name] * tally.refuted
+        if sound.refuted:
+            failures.append(f"The miss rate is above δ in: {cell.name}")
+        if not unsound.refuted:
+            failures.append(f"The fault is not caught in: {cell.name}")
     seconds = time.perf_counter() - start
     print(f"\n{len(cells)} cells of {arguments.trials:,} trials in {seconds:.0f} s.")
-    if refuted:
-        sys.exit(f"The miss rate is above δ in: {', '.join(refuted)}")
+    if failures:
+        sys.exit("\n".join(failures))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Problems whose true risk is known exactly, on which certificates are counted as kept or missed.
 
-Each module named `*_cells` has a list `CELLS`.
+Each module named `*_cells` has a list `CELLS`. Every cell also names a fault, whose bound must miss
+too often: a cell that it passes would pass a broken library too.
 """
 
 import importlib

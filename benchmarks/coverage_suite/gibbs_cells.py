@@ -2,15 +2,17 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import boundjax as bj
 from boundjax._numerics.pytrees import pytree
 from boundjax._sampling import smc
 from boundjax.losses import Squared, ZeroOne
 
-from .selection_cells import RANDOM_TABLES, THRESHOLDS, lookup, slice_of
-from .trials import DELTA, Cell
-from .worlds import pure_noise, threshold, trend
+from .faults import NO_KL, NO_VOTE_FACTOR
+from .selection_cells import RANDOM_TABLES, lookup, slice_of
+from .trials import DELTA, certificate_cell
+from .worlds import World, extremes, grid, one_hot, pure_noise
 
 
 @pytree
@@ -50,7 +52,7 @@ def particle_risks(world, posterior):
 def posterior_cell(name, world, n, family, method, loss, *, draws=False):
     """Each class's best model and the mean risk; with `draws`, also a draw and the average."""
 
-    def trial(key):
+    def certify(key):
         result = bj.select(
             family,
             world.sample(key, n),
@@ -69,19 +71,22 @@ def posterior_cell(name, world, n, family, method, loss, *, draws=False):
             average_risk = world.risk(posterior.outputs(world.points), result.loss)
             claims.append((drawn.certificates, world.risks(drawn)))
             claims.append((posterior.average_certificate, average_risk))
-        bounds = [jnp.where(claim.status == 0, claim.bound, jnp.nan) for claim, _ in claims]
-        return jnp.hstack(bounds), jnp.hstack([risk for _, risk in claims])
+        return claims
 
-    return Cell(name, trial)
+    return certificate_cell(name, NO_KL, certify)
 
 
 def tandem(key):
-    world = threshold(0.02)
+    """Two voters who differ just where the labels are noise, so the vote errs more than a pair."""
+    points = grid()
+    ones = np.array([0.02, 0.5, 0.98])[np.digitize(points[:, 0], (-0.3, 0.3))]
+    world = World(points, np.arange(2), np.stack([1 - ones, ones], 1))
+    voters = bj.Finite(lambda t, x: x[:, 0] - t, np.array([-0.3, 0.3]))
     posterior = bj.gibbs(
-        [THRESHOLDS], world.sample(key, 500), beta=0.1, loss=ZeroOne(), delta=DELTA, labels=2
+        [voters], world.sample(key, 2000), beta=0.01, loss=ZeroOne(), delta=DELTA, labels=2
     )
     risk = world.risk(posterior.outputs(world.points), posterior.loss)
-    return posterior.tandem_certificate.bound, risk
+    return [(posterior.tandem_certificate, risk)]
 
 
 MEMORISERS = [RANDOM_TABLES, lookup(512)]
@@ -107,23 +112,23 @@ CELLS = [
     ),
     posterior_cell(
         "Gibbs, G6 betting: conjugate draws, cells, and a prior centred on reserved rows",
-        trend(),
+        extremes(),
         200,
-        [bj.Ridge(0.1), lookup(8), bj.Centred(bj.Ridge(1.0), steps=20)],
-        bj.Gibbs(particles=8),
+        [bj.Ridge(0.1), lookup(256), bj.Centred(bj.Ridge(1.0), steps=20)],
+        bj.Gibbs(0.1, particles=8),
         Squared(),
         draws=True,
     ),
     posterior_cell(
         "Gibbs, G3: tempered SMC and trained Gaussians",
-        threshold(0.1),
+        one_hot(32),
         40,
         [
-            bj.Parametric(lambda key, x: jnp.zeros(2), lambda w, x: x @ w, prior_scales=(3.0,)),
+            bj.Parametric(lambda key, x: jnp.zeros(32), lambda w, x: x @ w, prior_scales=(3.0,)),
             bj.MLP((4,), steps=30, prior_scales=(1.0, 3.0)),
         ],
-        bj.Gibbs(particles=8),
+        bj.Gibbs(3.0, particles=8),
         ZeroOne(),
     ),
-    Cell("Gibbs: the tandem bound", tandem),
+    certificate_cell("Gibbs: the tandem bound", NO_VOTE_FACTOR, tandem),
 ]

@@ -9,7 +9,8 @@ import numpy as np
 
 import boundjax as bj
 
-from .trials import DELTA, Cell
+from .faults import Fault
+from .trials import DELTA, Cell, certificate_cell
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +66,19 @@ def threshold(noise: float) -> World:
     return labelled(lambda x: x[:, 0] > 0.2, noise)
 
 
+def wide_margin(noise: float) -> World:
+    """No point lies near the boundary, so a ramp loss is hardly above the 0-1 loss."""
+    world = labelled(lambda x: x[:, 0] > 0, noise)
+    first, second = world.points.T
+    return dataclasses.replace(world, points=np.stack([np.sign(first) + first / 4, second], 1))
+
+
+def one_hot(points: int) -> World:
+    """Nearly pure noise, with a feature for each point, so that a linear model can memorise it."""
+    ones = np.linspace(0.4, 0.6, points)
+    return World(np.eye(points, dtype=np.float32), np.arange(2), np.stack([1 - ones, ones], 1))
+
+
 def three_bands(noise: float) -> World:
     return labelled(lambda x: np.digitize(x[:, 0], (-0.3, 0.4)), noise, labels=3)
 
@@ -77,22 +91,37 @@ def trend(outliers: float = 0.01) -> World:
     return World(points, outcomes, chances)
 
 
+def extremes() -> World:
+    """Values of 0 or 10, whose mean is a line: no noise in that range invites more overfitting."""
+    points = grid()
+    tens = 0.5 + 0.3 * points[:, 0]
+    return World(points, np.array([0, 10], np.float32), np.stack([1 - tens, tens], 1))
+
+
 def selection_cell(
-    name: str, world: World, n: int, family, method, *, sort=False, traceable=True, **options
+    name: str,
+    fault: Fault,
+    world: World,
+    n: int,
+    family,
+    method,
+    *,
+    sort=False,
+    traceable=True,
+    **options,
 ) -> Cell:
     """`select` on n rows of `world`. Every class's bound must hold, and none may be void.
 
     The key that makes the data is also passed to `select`, as a careless user would.
     """
 
-    def trial(key: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def certify(key: jax.Array) -> list[tuple[bj.Certificate, jax.Array]]:
         x, y = world.sample(key, n)
         if sort:
             x, y = x[jnp.argsort(y)], jnp.sort(y)
         result = bj.select(
             family, (x, y), method=method, delta=DELTA, labels=world.labels, key=key, **options
         )
-        sound = result.certificates.status == bj.Status.OK
-        return jnp.where(sound, result.bounds, jnp.nan), world.risks(result)
+        return [(result.certificates, world.risks(result))]
 
-    return Cell(name, trial, traceable)
+    return certificate_cell(name, fault, certify, traceable=traceable)

@@ -159,4 +159,4 @@ def test_the_coverage_test_catches_normalised_weights(monkeypatch):
         return emptied(dataclasses.replace(ledger, log_weights=log_weights))
 
     monkeypatch.setattr(gibbs_method, "_without_void_classes", normalised)
-    assert run(gibbs_cells.OVERFITTING, 50).refuted
+    assert run(gibbs_cells.OVERFITTING, 50).sound.refuted
