@@ -6,12 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from problems import halves, two_labels, values
-from scipy import stats
+from scipy import special, stats
 from sklearn.preprocessing import StandardScaler
 
 import boundjax as bj
 from boundjax._contracts.outputs import row_outputs
 from boundjax.losses import Squared, ZeroOne
+from tests.bounds import exact
+from tests.bounds.exact import assert_just_above
 
 X, Y = two_labels()
 
@@ -125,14 +127,75 @@ def test_signs_are_unrelated_to_data_made_with_the_same_key(derive):
     assert bj.rademacher_finite(rows, draws=64, key=key).suprema.max() < 6 / np.sqrt(4096)
 
 
-@pytest.mark.parametrize(
-    "method", [bj.Holdout(), bj.SRM(8), bj.Gibbs()], ids=lambda m: type(m).__name__
-)
-def test_shares_of_delta_add_up(method):
-    family = [bj.Finite(lambda t, x: x[:, 0] - t, [t, t + 1]) for t in (3.0, 9.0)]
-    result = bj.select(family, (X, Y), method=method, loss=ZeroOne(), delta=0.03)
-    assert result.certificate.delta == pytest.approx(0.03)
-    assert 0 < sum(result.certificate.shares.values()) <= result.certificate.delta
-    assert bj.Certificate.from_json(result.certificate.to_json()).recompute() == pytest.approx(
-        float(result.bound)
-    )
+DELTA, Q = 0.03, np.array([0.7, 0.25, 0.05])
+CUTS = np.array([[3.0, 6.0], [8.0, 9.0], [11.0, 14.0]])
+
+
+def select_cuts(data, method):
+    """A selection among three classes of two thresholds, with unequal weights."""
+    family = [bj.Finite(lambda t, x: x[:, 0] - t - 0.5, cuts) for cuts in CUTS]
+    result = bj.select(family, data, prior=Q, method=method, loss=ZeroOne(), delta=DELTA)
+    saved = bj.Certificate.from_json(result.certificates.to_json())
+    np.testing.assert_allclose(saved.delta, DELTA, rtol=1e-6)
+    np.testing.assert_allclose(saved.recompute(), result.bounds, rtol=1e-6)
+    return result
+
+
+def errors_of_cuts(x, y):
+    return ((x[:, 0] > CUTS[..., None]) != y).sum(axis=-1)
+
+
+def test_shares_of_delta_add_up_in_holdout():
+    fit, certify = halves(X, Y)
+    result = select_cuts(bj.Split(fit, certify), bj.Holdout())
+    shares = sum(result.certificates.shares.values())
+    np.testing.assert_allclose(shares, Q * DELTA, rtol=1e-5)
+    assert shares.sum() == pytest.approx(DELTA, rel=1e-5)
+    errors = errors_of_cuts(*certify)[np.arange(len(Q)), errors_of_cuts(*fit).argmin(axis=1)]
+    n = len(certify[1])
+    assert_just_above(result.bounds, stats.beta.isf(Q * DELTA, errors + 1, n - errors), rtol=1e-4)
+
+
+def test_shares_of_delta_add_up_in_srm():
+    draws, n = 8, len(Y)
+    result = select_cuts((X, Y), bj.SRM(draws))
+    shares = sum(result.certificates.shares.values())
+    np.testing.assert_allclose(shares, Q * DELTA, rtol=1e-5)
+    assert shares.sum() == pytest.approx(DELTA, rel=1e-5)
+    # The complexity depends on the signs that were drawn, but not on δ.
+    fit = errors_of_cuts(X, Y).min(axis=1) / n + 2 * result.certificates.inputs["complexity"]
+    confidence = np.sqrt(2 * (1 + 1 / draws) * np.log(1 / (Q * DELTA)) / n)
+    assert_just_above(result.bounds, fit + confidence, rtol=1e-4)
+
+
+def mean_risk_bound(beta, delta):
+    """G2 for the Gibbs posterior over all six thresholds."""
+    errors, prior = errors_of_cuts(X, Y).ravel(), np.repeat(Q / 2, 2)
+    posterior = special.softmax(np.log(prior) - beta * errors)
+    kl = stats.entropy(posterior, prior)
+    return exact.pac_bayes(posterior @ errors / len(Y), kl, len(Y), delta)
+
+
+def test_shares_of_delta_add_up_in_gibbs_by_kl():
+    """All bounds rest on one event, which has the whole of δ. A model pays its share through KL."""
+    result = select_cuts((X, Y), bj.Gibbs(0.1, inequality="kl"))
+    np.testing.assert_allclose(sum(result.certificates.shares.values()), DELTA, rtol=1e-5)
+    shares = DELTA * np.exp(-result.certificates.inputs["kl"])
+    np.testing.assert_allclose(shares, Q / 2 * DELTA, rtol=1e-4)
+    assert 2 * shares.sum() == pytest.approx(DELTA, rel=1e-4)
+    least = errors_of_cuts(X, Y).min(axis=1) / len(Y)
+    assert_just_above(result.bounds, exact.pac_bayes(least, 0, len(Y), Q / 2 * DELTA), rtol=1e-4)
+    mean = result.posterior.expected_certificate
+    assert_just_above(mean.bound, mean_risk_bound(0.1, DELTA), rtol=1e-4)
+
+
+def test_shares_of_delta_add_up_in_gibbs_by_tails():
+    """The classes share nine tenths of δ, and the mean risk has what they leave."""
+    result = select_cuts((X, Y), bj.Gibbs(0.1, inequality="tail"))
+    shares = sum(result.certificates.shares.values())
+    np.testing.assert_allclose(shares, 0.9 * Q * DELTA, rtol=1e-5)
+    errors = errors_of_cuts(X, Y).min(axis=1)
+    tails = stats.beta.isf(0.9 * Q * DELTA / 2, errors + 1, len(Y) - errors)
+    assert_just_above(result.bounds, tails, rtol=1e-4)
+    mean = result.posterior.expected_certificate
+    assert_just_above(mean.bound, mean_risk_bound(0.1, 0.1 * DELTA), rtol=1e-4)
