@@ -1,3 +1,4 @@
+import chex
 import jax
 import numpy as np
 import pytest
@@ -57,12 +58,15 @@ def test_wealth_grows_with_the_risk():
         assert (np.diff(wealth) >= -1e-9).all()
 
 
-@pytest.mark.parametrize("n", [1, N, 40_000])
-def test_bound_is_just_above_that_of_the_unsummarised_losses(n):
-    losses = samples(np.random.default_rng(n), n)
-    for delta in (0.05, 1e-12):
-        right = [exact_bound(row, delta) for row in losses]
-        assert_just_above(betting_bound(losses, delta), right, rtol=1e-3, atol=1e-7)
+class TestWithAndWithoutJit(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_bound_is_just_above_that_of_the_unsummarised_losses(self):
+        bound = self.variant(betting_bound)
+        for n in (1, N, 40_000):
+            losses = samples(np.random.default_rng(n), n)
+            for delta in (0.05, 1e-12):
+                right = [exact_bound(row, delta) for row in losses]
+                assert_just_above(bound(losses, delta), right, rtol=1e-3, atol=1e-7)
 
 
 def test_histogram_counts_past_the_last_integer_of_float32():

@@ -3,6 +3,7 @@ import functools
 import json
 import pickle
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -225,9 +226,29 @@ def seven():
     return bounds.holdout_certificate(np.arange(100) < 7, delta=0.05, inequality="binomial")
 
 
-def test_errors_are_counted_as_integers(seven):
-    assert (seven.inputs["errors"], seven.n) == (7, 100)
-    assert_just_above(seven.bound, exact.binomial_inverse(7, 100, 0.05))
+class TestWithAndWithoutJit(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_errors_are_counted_as_integers(self):
+        certify = self.variant(functools.partial(bounds.holdout_certificate, inequality="binomial"))
+        seven = certify(np.arange(100) < 7, delta=0.05)
+        assert (seven.inputs["errors"], seven.n) == (7, 100)
+        assert_just_above(seven.bound, exact.binomial_inverse(7, 100, 0.05))
+
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_one_certificate_is_just_above_its_formula(self):
+        for theorem in ("R5", "G2", "G4"):
+            a = {key: values[0] for key, values in draw(theorem).items()}
+            right = a["low"] + (a["high"] - a["low"]) * unit_formula(theorem, a)
+            assert right < a["high"]
+            assert_just_above(self.variant(BUILDERS[theorem])(a).bound, right, rtol=1e-4)
+
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_voiding_keeps_the_first_cause(self):
+        void, recompute = self.variant(Certificate.voided), self.variant(Certificate.recompute)
+        sound = bounds.rademacher_certificate(0.1, 0.02, n=1000, draws=8, delta=0.05)
+        assert void(sound, 0).bound == sound.bound < 1
+        twice = void(void(sound, int(Status.FIT_FAILED)), int(Status.BAD_DATA))
+        assert (twice.bound, twice.status, recompute(twice)) == (1, Status.FIT_FAILED, 1)
 
 
 def test_a_certificate_explains_itself(seven):
@@ -248,11 +269,7 @@ def test_confidence_is_rounded_down(seven, delta, printed):
     assert sentence.startswith(f"With confidence {printed}")
 
 
-def test_voiding_keeps_the_first_cause(seven):
-    void = jax.jit(Certificate.voided)
-    assert void(seven, 0).bound == seven.bound
-    twice = void(void(seven, int(Status.FIT_FAILED)), int(Status.BAD_DATA))
-    assert (twice.bound, twice.status, twice.recompute()) == (1, Status.FIT_FAILED, 1)
+def test_a_void_certificate_names_its_cause(seven):
     for status in list(Status)[1:]:
         assert f"void ({status.name})" in seven.voided(status).sentence()
 

@@ -1,3 +1,4 @@
+import chex
 import jax
 import jax.numpy as jnp
 import mpmath
@@ -8,6 +9,42 @@ from scipy import special, stats
 from boundjax.bounds import binomial_inverse, kl_inverse
 from tests.bounds import exact
 from tests.bounds.exact import assert_just_above
+
+
+class TestWithAndWithoutJit(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_kl_inverse_is_just_above_the_exact_value_everywhere(self):
+        rng = np.random.default_rng(0)
+        edges = 10 ** rng.uniform(-9, 0, 2000)
+        p = np.concatenate([np.zeros(200), edges, 1 - edges, rng.uniform(size=2000)])
+        c = 10 ** rng.uniform(-12, 2, p.size) * (rng.uniform(size=p.size) > 0.02)
+        found = self.variant(kl_inverse)(p, c)
+        assert_just_above(found, exact.kl_inverse(p, c), rtol=4e-6, atol=1e-15)
+
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_no_errors_in_twenty(self):
+        inverse, right = self.variant(binomial_inverse), 1 - 0.05 ** (1 / 20)
+        assert_just_above(inverse(0, 20, 0.05), right)
+        assert_just_above(inverse([0, 20], [20, 20], 0.05), [right, 1])
+
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_seven_errors_in_a_hundred_count_as_seven(self):
+        assert 100 * 0.07 > 7
+        inverse = self.variant(binomial_inverse)
+        for errors in (100 * 0.07, float(np.nextafter(np.float32(7), np.float32(8)))):
+            assert_just_above(inverse(errors, 100.0, 0.05), stats.beta.isf(0.05, 8, 93))
+
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_binomial_inverse_is_just_above_the_exact_value_everywhere(self):
+        inverse = self.variant(binomial_inverse)
+        for exponents in [(-12, -0.3), (-0.5, -0.005), (-37, -12)]:
+            rng = np.random.default_rng(1)
+            n = np.floor(10 ** rng.uniform(0, 9, 3000)).astype(int)
+            few = np.floor(n ** rng.uniform(size=n.size)).astype(int) - 1
+            errors = np.choose(np.arange(n.size) % 3, [few, n - few, rng.integers(0, n + 1)])
+            delta = 10 ** rng.uniform(*exponents, n.size)
+            right = exact.binomial_inverse(errors, n, delta)
+            assert_just_above(inverse(errors, n, delta), right, rtol=3e-5, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -26,14 +63,6 @@ def test_kl_inverse_is_one_at_a_risk_of_one_or_a_bad_one(p):
 @pytest.mark.parametrize("c", [np.nan, -1.0, np.inf, 1e30])
 def test_kl_inverse_is_one_for_a_bad_or_endless_budget(c):
     assert kl_inverse(0.1, c) == 1
-
-
-def test_kl_inverse_is_just_above_the_exact_value_everywhere():
-    rng = np.random.default_rng(0)
-    edges = 10 ** rng.uniform(-9, 0, 2000)
-    p = np.concatenate([np.zeros(200), edges, 1 - edges, rng.uniform(size=2000)])
-    c = 10 ** rng.uniform(-12, 2, p.size) * (rng.uniform(size=p.size) > 0.02)
-    assert_just_above(kl_inverse(p, c), exact.kl_inverse(p, c), rtol=4e-6, atol=1e-15)
 
 
 def test_kl_inverse_exceeds_the_budget_in_fifty_digits_with_or_without_compilation():
@@ -63,28 +92,6 @@ def test_kl_inverse_gradient_matches_differences_and_is_finite_at_the_edges():
     slopes = np.array(gradient(*(x.ravel() for x in edges)))
     assert np.isfinite(slopes).all()
     assert (slopes >= 0).all()
-
-
-def test_no_errors_in_twenty():
-    assert_just_above(binomial_inverse(0, 20, 0.05), 1 - 0.05 ** (1 / 20))
-    assert_just_above(binomial_inverse([0, 20], [20, 20], 0.05), [1 - 0.05 ** (1 / 20), 1])
-
-
-def test_seven_errors_in_a_hundred_count_as_seven():
-    assert 100 * 0.07 > 7
-    for errors in (100 * 0.07, float(np.nextafter(np.float32(7), np.float32(8)))):
-        assert_just_above(binomial_inverse(errors, 100.0, 0.05), stats.beta.isf(0.05, 8, 93))
-
-
-@pytest.mark.parametrize("exponents", [(-12, -0.3), (-0.5, -0.005), (-37, -12)])
-def test_binomial_inverse_is_just_above_the_exact_value_everywhere(exponents):
-    rng = np.random.default_rng(1)
-    n = np.floor(10 ** rng.uniform(0, 9, 3000)).astype(int)
-    few = np.floor(n ** rng.uniform(size=n.size)).astype(int) - 1
-    errors = np.choose(np.arange(n.size) % 3, [few, n - few, rng.integers(0, n + 1)])
-    delta = 10 ** rng.uniform(*exponents, n.size)
-    found = binomial_inverse(errors, n, delta)
-    assert_just_above(found, exact.binomial_inverse(errors, n, delta), rtol=3e-5, atol=0)
 
 
 @pytest.mark.parametrize(("errors", "n"), [(0, 1), (1, 2), (3, 10**8), (40, 1000), (29, 30)])
