@@ -27,12 +27,18 @@ _CENTRES = 2200
 
 
 def classifiers(method: Method = Holdout()) -> Family:  # noqa: B008
-    """Good classifiers for a numeric table, scaled or not. Pass the same `method` to `select`.
+    """A good default family of classifiers for a numeric table, scaled or not.
 
-    For `Holdout`: logistic regression, a Matérn kernel and a network. For `SRM`: the first of
-    these, and pruned trees. For `Gibbs`: linear, kernel and network models under fitted priors.
+    Args:
+        method: The method that the family should suit. Pass the same one to `select`.
 
-    >>> classifiers().names
+    Returns:
+        For `Holdout`: logistic regression, a Matérn kernel and a network. For `SRM`: logistic
+        regression and pruned trees, or only `Tree`s with the counting bound. For `Occam`: logistic
+        regression and a small network. For `Gibbs`: linear, kernel and network models, under priors
+        centred on a fit to the reserved rows.
+
+    >>> bj.families.classifiers().names
     ('logistic, strong penalty', 'logistic, weak penalty', 'kernel', 'network')
     """
     if isinstance(method, SRM):
@@ -57,10 +63,18 @@ def classifiers(method: Method = Holdout()) -> Family:  # noqa: B008
 
 
 def regressors(method: Method = Holdout()) -> Family:  # noqa: B008
-    """Good regressors for a numeric table, scaled or not. Pass the same `method` to `select`.
+    """A good default family of regressors for a numeric table, scaled or not.
 
-    For `Holdout`: ridge regression, a Laplace kernel and a network. For `SRM`: ridge regression and
-    pruned trees. For `Gibbs`: linear, kernel and network models under fitted priors.
+    Args:
+        method: The method that the family should suit. Pass the same one to `select`.
+
+    Returns:
+        For `Holdout`: ridge regression, a Laplace kernel and a network. For `SRM`: ridge regression
+        and pruned trees. For `Occam`: ridge regression and a small network. For `Gibbs`: linear,
+        kernel and network models, under priors centred on a fit to the reserved rows.
+
+    >>> bj.families.regressors().names
+    ('ridge, strong penalty', 'ridge, weak penalty', 'kernel', 'network')
     """
     if isinstance(method, SRM):
         return Family([Ridge(10.0, standardize=True), *prunings()])
@@ -84,7 +98,18 @@ def regressors(method: Method = Holdout()) -> Family:  # noqa: B008
 def histograms(
     bins: Iterable[int] = (1, 2, 4, 8, 16, 32), features: Sequence[int] = (0,)
 ) -> Family:
-    """Regular grids over `features`, one for each number of `bins` along a feature."""
+    """Histograms on finer and finer grids, for choosing the number of bins.
+
+    Args:
+        bins: The number of bins along each feature, for each class.
+        features: The columns of x to divide.
+
+    Returns:
+        A `Histogram` for each entry of `bins`.
+
+    >>> [grid.cell_count for grid in bj.families.histograms([2, 4], features=(0, 1))]
+    [4, 16]
+    """
     return Family(Histogram(count, features) for count in bins)
 
 
@@ -108,9 +133,18 @@ def polynomials(degrees: Iterable[int], *, inner: ModelClass = Ridge(1e-3)) -> F
 
 
 def prunings(leaves: Iterable[int] | None = None, depth: int = 6) -> Family:
-    """The prunings of one tree, grown on the `fit` rows: a class for each number of `leaves`.
+    """Prunings of one decision tree, for choosing the size of the tree.
 
-    By default these are 1, 2, 4, … up to the whole tree.
+    Args:
+        leaves: The maximum number of leaves of each class. By default 1, 2, 4, … up to the whole
+            tree.
+        depth: The depth of the tree, which is grown on the training or reserved rows.
+
+    Returns:
+        A `Pruning` for each entry of `leaves`.
+
+    >>> [tree.leaves for tree in bj.families.prunings(depth=3)]
+    [1, 2, 4, 8]
     """
     leaves = (2**level for level in range(depth + 1)) if leaves is None else leaves
     return Family(Pruning(count, depth) for count in leaves)

@@ -25,13 +25,23 @@ __all__ = ["certificate_against_n", "class_weights", "suprema"]
 def class_weights(
     posterior: Posterior | Selection, betas: RawInput = None, *, ax: Axes = None
 ) -> Axes:
-    """Each class's posterior weight, ∝ q(θ) Z_θ, against the inverse temperature β.
+    """Plot how the posterior weight of each class changes with the inverse temperature β.
+
+    A class's weight is proportional to its prior weight q times its evidence Z.
 
     Args:
         posterior: A `Posterior`, or a `Selection` made with `Gibbs`.
         betas: The values of β. By default, three decades up to ten times the posterior's own.
             Sampled classes' weights are reliable only near that β, which is marked.
         ax: The axes to draw on.
+
+    Returns:
+        The axes.
+
+    >>> x = np.linspace(0, 1, 100)
+    >>> family = [bj.Finite(lambda cut, x: x[:, 0] - cut, np.linspace(0, 1, k)) for k in (2, 3)]
+    >>> result = bj.select(family, (x, x > 0.5), method=bj.Gibbs(), loss=bj.losses.ZeroOne())
+    >>> ax = bj.plots.class_weights(result)
     """
     posterior = cast(
         Posterior, posterior.posterior if isinstance(posterior, Selection) else posterior
@@ -50,14 +60,18 @@ def class_weights(
 
 
 def suprema(complexity: Complexity, *, ax: Axes = None) -> Axes:
-    """The spread of the suprema over the sign draws, whose mean is the Rademacher complexity.
+    """Plot a histogram of the random draws behind an estimate of Rademacher complexity.
+
+    Each draw of random signs gives one supremum, and the estimate is their mean.
 
     Args:
         complexity: What `bj.rademacher` or one of its relatives returned.
         ax: The axes to draw on.
 
-    >>> import boundjax as bj
-    >>> suprema(bj.rademacher_finite(np.eye(8))).get_ylabel()
+    Returns:
+        The axes.
+
+    >>> bj.plots.suprema(bj.rademacher_finite(np.eye(8))).get_ylabel()
     'draws'
     """
     if not isinstance(complexity, Complexity):

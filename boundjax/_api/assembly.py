@@ -1,4 +1,4 @@
-"""From what a method found to the `Selection` that the user gets. Every result passes here."""
+"""Turn a method's outcome into the user's `Selection`. Every result passes through here."""
 
 import dataclasses
 import functools
@@ -27,7 +27,19 @@ from boundjax.losses import Loss
 
 
 class Interrupted(KeyboardInterrupt):
-    """An interrupt of `select`, whose `result` is a valid `Selection` of the finished classes."""
+    """Raised when Ctrl-C stops `select`, so that the finished fits are not lost.
+
+    Args:
+        result: A valid `Selection` among the classes that had finished. It is kept as the attribute
+            `result`.
+
+    >>> x = np.linspace(0, 1, 100)
+    >>> family = [bj.Finite(lambda cut, x: x[:, 0] - cut, np.linspace(0, 1, k)) for k in (2, 3)]
+    >>> try:
+    ...     result = bj.select(family, (x, x > 0.5), loss=bj.losses.ZeroOne())
+    ... except bj.Interrupted as interrupt:
+    ...     result = interrupt.result
+    """
 
     def __init__(self, result: Selection) -> None:
         super().__init__(
@@ -41,7 +53,7 @@ def assemble(problem: Problem, method: Method, outcome: Outcome) -> Selection:
     """Void every class that must not be certified, whatever the method says, and then choose."""
     classes, loss = outcome.classes, problem.task.loss
     fits = tuple(map(portable, classes, outcome.fits))
-    # What a method of the user's means by the empirical risk is not known.
+    # A user's method may define the empirical risk differently, so it is not scored again.
     guard = functools.partial(_guard, problem, outcome, rescores=is_ours(type(method)))
     guards, errors = zip(*itertools.starmap(guard, enumerate(fits)), strict=True)
     statuses = [
@@ -98,7 +110,7 @@ def choose_from(
 
 
 def reported(result: Selection) -> Selection:
-    """The result, once the user has been told of whatever is known to have gone wrong."""
+    """Return the result, after raising or warning about any failed or unfinished classes."""
     if is_traced(result.certificates.status, result.index):
         return result
     if (np.asarray(result.certificates.status) == Status.NOT_RUN).any():
@@ -116,7 +128,7 @@ def reported(result: Selection) -> Selection:
 def _guard(
     problem: Problem, outcome: Outcome, position: int, params: PyTree, *, rescores: bool
 ) -> tuple[Guard | None, str | None]:
-    """What keeps a class's model as it was certified; or else why it cannot be certified."""
+    """Return a guard against later changes to the model, or the reason it cannot be certified."""
     member, error = outcome.classes[position], outcome.errors[position]
     if error is not None:
         return None, printable(error)

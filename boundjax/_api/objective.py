@@ -1,4 +1,4 @@
-"""Q(θ, f, S) for a training loop of your own, and the certificate of what it produced."""
+"""A penalised objective for your own training loop, and a certificate for its result."""
 
 from typing import cast
 
@@ -135,7 +135,7 @@ def certify_params(
     delta: Scalar = 0.05,
     labels: RawInput = None,
 ) -> Certificate:
-    """Certify your own `params` on the rows that trained them, by the size of their norm (R7).
+    """Certify your own `params` on the rows that trained them, by the nested-balls bound (R7).
 
     The certificate holds for all weights at once, so they may come from any loop, and a class's
     radius or penalty may have been tuned: the bound goes by the norm of `params`. Nothing else

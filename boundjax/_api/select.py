@@ -68,7 +68,6 @@ def select(
             `jit`, bad values give the vacuous bound and a non-zero `certificate.status`.
         Interrupted: On an interrupt, with the finished fits.
 
-    >>> import numpy as np, boundjax as bj
     >>> x = np.linspace(0, 1, 1000)
     >>> result = bj.select([bj.Stumps(), bj.Intervals(1)], (x, abs(x - 0.5) < 0.2))
     >>> result.name, result.predict([0.1, 0.5]).tolist(), bool(result.bound < 0.03)
@@ -164,13 +163,17 @@ def gibbs(
     progress: bool = True,
     **options: RawInput,
 ) -> Posterior:
-    """The Gibbs posterior ∝ q(θ) π_θ(dg) exp(−β n P_n g) over a family's classes and models.
+    """Compute a posterior over a family's classes and models, with PAC-Bayes certificates.
+
+    The Gibbs posterior weights a model by its class's weight q, times its prior probability within
+    the class, times exp(−β · its total loss on the certifying rows).
 
     Args:
         family: A list of model classes, a dict of them by name, or a `Family`.
         data: `(x, y)`, or a `Split` whose `fit` holds the reserved rows.
         prior: The weights q(θ), as for `select`.
-        beta: β, for the loss in its own units. `None` takes the β with the least bound.
+        beta: The inverse temperature β, for the loss in its own units. `None` takes the β with the
+            least bound.
         loss: The bounded loss, which both shapes the posterior and is certified.
         delta: The probability with which any of the certificates may fail.
         labels: The labels, or their count. Needed when y is traced.
@@ -179,7 +182,9 @@ def gibbs(
         progress: Whether long work shows a progress bar on a terminal.
         **options: `reserve`, `particles`, `inequality` and `mesh`, as for `Gibbs`.
 
-    >>> import numpy as np, boundjax as bj
+    Returns:
+        A `Posterior`, with the class weights, the sampled models and their certificates.
+
     >>> x = np.linspace(0, 1, 1000)
     >>> family = [bj.Finite(lambda cut, x: x[:, 0] - cut, np.linspace(0, 1, k)) for k in (3, 11)]
     >>> posterior = bj.gibbs(family, (x, x > 0.3), beta=1.0, loss=bj.losses.ZeroOne())

@@ -20,7 +20,7 @@ class Affine(Normed):
     """Params are `{"weights": [features] or [features, labels], "intercept": [] or [labels]}`."""
 
     def initial_params(self, data: Data, *, loss: Loss, key: jax.Array) -> Params:
-        """Small random params, from which to start a loop of your own."""
+        """Return small random params, as a starting point for your own training loop."""
         shape = output_shape(loss, data[1])
         weights = 0.01 * jax.random.normal(key, (flat(data[0]).shape[1], *shape))
         return {"weights": weights, "intercept": jnp.zeros(shape)}

@@ -39,11 +39,12 @@ _SCALES = (0.05, 0.2)
 
 @pytree
 class Centred:
-    """Any class with weights, under a prior that is centred on its fit to the reserved rows.
+    """Give any class with weights a prior for `Gibbs`, centred on a fit to the reserved rows.
 
-    The prior puts 3/4 on that fit itself, and shares the rest evenly among Gaussians around it,
-    one for each of `scales`. `Gibbs` trains a posterior for each on the certifying rows, so a model
-    moves away from the fit only if that pays for itself. With `Holdout` it is the inner class.
+    The prior puts weight 3/4 on that fit itself, and shares the rest evenly among Gaussians around
+    it, one for each of `scales`. `Gibbs` trains a posterior for each Gaussian on the certifying
+    rows, so a model moves away from the fit only if that lowers its bound. Under `Holdout`, this
+    class behaves like the inner class.
 
     Args:
         inner: A JAX model class, such as `Logistic`, `KernelRidge`, `MLP` or `Parametric`.
@@ -112,7 +113,10 @@ class Centred:
         return self.share if self.centre is None else 0.0
 
     def shape(self, data: Data | None, *, loss: Loss, key: jax.Array) -> Self:
-        """This class with its prior fixed on `data`, which must not be certified on."""
+        """Return a copy whose prior is centred on a fit to `data`.
+
+        Do not certify on `data`: the class depends on those rows.
+        """
         if self.centre is not None or data is None:
             return self
         shaping_key, fit_key, probe_key = jax.random.split(key, 3)

@@ -25,11 +25,19 @@ _LOSSES_AT_ONCE = 2**22
 
 @pytree
 class Finite(FiniteSampling):
-    """K fixed models, none of which may depend on the certifying rows.
+    """A class made of a fixed list of models, such as a grid of thresholds.
+
+    Fitting picks the model with the least loss. None of the models may depend on the certifying
+    rows.
 
     Args:
         apply: `apply(one_model, x)` gives one model's outputs for a batch of rows.
         params: The models: an array or a pytree of arrays, stacked on axis 0.
+
+    >>> x = np.linspace(0, 1, 100)
+    >>> cuts = bj.Finite(lambda cut, x: x - cut, np.array([0.25, 0.5, 0.75]))
+    >>> float(cuts.fit((x, x > 0.5), loss=bj.losses.ZeroOne()))
+    0.5
     """
 
     apply: Callable[[PyTree, jax.Array], jax.Array] = static()

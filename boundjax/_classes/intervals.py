@@ -25,32 +25,42 @@ _NEVER = -(2**30)
 
 @pytree
 class Intervals(Thresholded):
-    """The second label on a union of at most k intervals, and the first elsewhere.
+    """Binary classifiers that mark out at most k intervals of one feature.
 
-    One pass of dynamic programming serves every k in a family.
+    A model predicts the second label inside its intervals, and the first elsewhere. The fit has the
+    fewest errors possible, and one pass of dynamic programming serves every k in a family.
 
     Args:
-        k: The most intervals.
-        feature: The column that they lie on.
+        k: The maximum number of intervals.
+        feature: The column of x that the intervals lie on.
+
+    >>> x = np.linspace(0, 1, 100)
+    >>> model = bj.Intervals(1)
+    >>> params = model.fit((x, abs(x - 0.5) < 0.2), loss=bj.losses.ZeroOne())
+    >>> (model.apply(params, jnp.array([0.1, 0.5, 0.9])) > 0).tolist()
+    [False, True, False]
     """
 
     k: int = static()
     feature: int = static(default=0)
-    # Set by `aligned_with`: k is then the size of the arrays, and this the most intervals.
+    # `aligned_with` pads k to a common array size, and keeps the real maximum here.
     limit: int | jax.Array | None = dataclasses.field(default=None, kw_only=True, repr=False)
 
     def requirements(self) -> list[Requirement]:
         return [whole("k", self.k, 0, MAX_INTERVALS), whole("feature", self.feature, 0)]
 
     def aligned_with(self, members: Sequence[object]) -> "Intervals":
-        """The same class, with the shape of the largest of its kind among `members`."""
+        """Return the same class, padded so that it can run in one batch with `members`."""
         largest = max(
             m.k for m in members if isinstance(m, Intervals) and m.feature == self.feature
         )
         return dataclasses.replace(self, k=largest, limit=self._most)
 
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Params:
-        """The union with the fewest errors on `data`: `starts` < x ≤ `ends`, some maybe empty."""
+        """Return the union of intervals that makes the fewest errors on `data`.
+
+        Each interval is `starts[i]` < x ≤ `ends[i]`, and may be empty.
+        """
         thresholds, possible, lead = scan_cuts(self._column(data[0]), jnp.asarray(data[1]))
         places = jnp.arange(len(lead))
 

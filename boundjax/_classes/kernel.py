@@ -36,21 +36,31 @@ _DIFFERENCES_AT_ONCE = 2**22
 
 @pytree
 class Kernel(Normed):
-    """The functions f + b with ‖f‖² + b² ≤ radius² in a kernel's Hilbert space.
+    """Kernel classifiers or regressors of bounded norm, which `SRM` can certify.
 
-    It classifies by default, and regresses under a regression loss; the radius is then in units
-    of half the targets' range. Radii in a family share their Gram matrix. With more rows than
-    `centres`, f is sought in the span of that many rows (Nyström's approximation), which keeps it
-    in the ball, so the certificate is the same.
+    The models are f + b with ‖f‖² + b² ≤ radius², in the kernel's Hilbert space. The class
+    classifies by default. Under a regression loss it regresses, and the radius is then in units of
+    half the targets' range.
+
+    With more rows than `centres`, f is built from only that many rows (Nyström's approximation). It
+    still lies in the ball, so the certificate is unaffected. Classes in a family that differ only
+    in radius share their Gram matrix.
 
     Args:
         bandwidth: The length h that distances are divided by.
         radius: The ball's radius.
         kernel: `"rbf"`, exp(−d²/2h²); `"laplace"`, exp(−d/h); `"matern"`, of order 3/2; or a
             positive definite function of two batches of rows, already divided by h.
-        centres: The most rows to expand on, up to 16,384.
+        centres: The maximum number of rows to use as kernel centres, up to 16,384.
         steps: The number of descent steps.
-        standardize: Whether to centre and scale the features, by statistics of the `fit` rows.
+        standardize: Whether to centre and scale the features, using the mean and standard deviation
+            of the training or reserved rows.
+
+    >>> x = np.linspace(0, 1, 100)
+    >>> model = bj.Kernel(0.3, 5.0, steps=20)
+    >>> params = model.fit((x, x > 0.5), loss=bj.losses.ZeroOne())
+    >>> (model.apply(params, jnp.array([0.1, 0.9])) > 0).tolist()
+    [False, True]
     """
 
     bandwidth: Scalar
@@ -79,7 +89,7 @@ class Kernel(Normed):
         return bandwidth_key(self.bandwidth)
 
     def initial_params(self, data: Data, *, loss: Loss, key: jax.Array) -> Params:
-        """Small random params, from which to start a loop of your own."""
+        """Return small random params, as a starting point for your own training loop."""
         inputs, carried = self.training_inputs(data)
         centres, shape = pick_centres(inputs, self.centres, None), output_shape(loss, data[1])
         weights = jax.random.normal(key, (len(centres), *shape)) / len(centres)

@@ -26,19 +26,29 @@ from boundjax.losses import Loss
 
 @pytree
 class KernelRidge(Scaled):
-    """The minimiser of Σ (f(x) + ȳ − y)² + penalty · ‖f‖² in a kernel's Hilbert space.
+    """Kernel ridge regression, which also classifies by least squares.
 
-    For labels, y is +1 for the right one and −1 for the others. It is solved directly, which makes
-    it much faster than `Kernel`, but it has no complexity bound. Penalties in a family share their
-    Gram matrix.
+    It minimises Σ (f(x) + ȳ − y)² + penalty · ‖f‖² in the kernel's Hilbert space. For
+    classification, the target is +1 for the right label and −1 for the others.
+
+    A direct solve makes it much faster than `Kernel`, but it has no complexity bound, so `SRM`
+    cannot use it. Classes in a family that differ only in penalty share their Gram matrix.
 
     Args:
         bandwidth: The length h that distances are divided by. With `standardize`, its unit is
             √(number of features), so that one value suits tables of any width.
         penalty: The weight of the squared norm.
         kernel: As for `Kernel`.
-        centres: With over three times as many rows, f is sought in the span of this many (Nyström).
-        standardize: Whether to centre and scale the features, by statistics of the `fit` rows.
+        centres: The number of kernel centres in Nyström's approximation, which is used when there
+            are over three times as many rows.
+        standardize: Whether to centre and scale the features, using the mean and standard deviation
+            of the training or reserved rows.
+
+    >>> x = np.linspace(0, 1, 100)
+    >>> model = bj.KernelRidge(0.3, 0.1)
+    >>> params = model.fit((x, x > 0.5), loss=bj.losses.ZeroOne())
+    >>> (model.apply(params, jnp.array([0.1, 0.9])) > 0).tolist()
+    [False, True]
     """
 
     bandwidth: Scalar

@@ -30,16 +30,25 @@ _PAIRS = "a score for each label, as 'ovo' scores pairs (set decision_function_s
 
 @pytree
 class Learner:
-    """An estimator or a pipeline, fitted outside `jit` on x and labels as you hold them.
+    """Use a scikit-learn estimator or pipeline, or any object like one, as a model class.
 
-    A copy is fitted, and it is the chosen model's `params`. Its prediction for a row must not
-    depend on the other rows of the batch.
+    `select` wraps estimators in a `Learner` for you. It fits a copy, outside `jit`, on the features
+    and labels in their original form. The fitted copy is the model's `params`. Its prediction for a
+    row must not depend on the other rows of the batch.
 
     Args:
         estimator: Has `fit(x, y)` and `predict(x)`; for a loss on scores, also `predict_proba` or
             `decision_function`. A loss on probabilities, such as `Brier`, needs the first.
         vc_dimension: For `SRM`: a bound on the VC dimension of all the binary classifiers that the
             estimator can return, which is taken on trust.
+        labels: The set of labels. `select` fills it in from the loss.
+        scores: Whether the loss needs scores and not only labels. `select` fills this in too.
+
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> x = np.linspace(0, 1, 100)
+    >>> result = bj.select([bj.Learner(DecisionTreeClassifier())], (x, x > 0.5))
+    >>> result.predict([0.1, 0.9]).tolist()
+    [False, True]
     """
 
     estimator: RawInput = static()
@@ -86,7 +95,7 @@ class Learner:
         return None
 
     def shape(self, data: Data | None, *, loss: Loss, key: jax.Array | None = None) -> "Learner":
-        """This class, knowing the labels and the kind of outputs that `loss` takes."""
+        """Return a copy that knows the labels, and whether `loss` needs scores."""
         return dataclasses.replace(self, labels=loss.labels, scores=_needs_scores(loss))
 
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Estimator:
@@ -146,7 +155,7 @@ class Learner:
         return None if is_usual else "the estimator's own objective"
 
     def log_growth(self, rows: int, x: RawInput, loss: Loss) -> Scalar:
-        """Sauer's bound, from the VC dimension."""
+        """Bound the log of the growth function from the VC dimension, by Sauer's lemma."""
         refuse_other_losses(self, loss, "growth")
         return float(log_subsets(rows, min(rows, self.vc_dimension or 0))[-1])
 

@@ -24,13 +24,23 @@ from boundjax.losses import Bounded, Loss, Ramp, ZeroOne
 
 @pytree
 class Linear(HalfSpaces, Affine):
-    """The classifiers w·x + b with ‖(w, b)‖ ≤ radius, fitted by projected descent.
+    """Linear classifiers whose weights have a bounded norm.
+
+    The scores are w·x + b with ‖(w, b)‖ ≤ radius, fitted by projected gradient descent. A smaller
+    radius gives a smaller complexity penalty under `SRM`.
 
     Args:
         radius: The ball's radius. For more than two labels, the norm is over all the weights.
         norm: 1, 2 or `math.inf`.
         steps: The number of descent steps.
-        standardize: Whether to centre and scale the features, by statistics of the `fit` rows.
+        standardize: Whether to centre and scale the features, using the mean and standard deviation
+            of the training or reserved rows.
+
+    >>> x = np.linspace(0, 1, 100)
+    >>> model = bj.Linear(5.0)
+    >>> params = model.fit((x, x > 0.5), loss=bj.losses.ZeroOne())
+    >>> (model.apply(params, jnp.array([0.1, 0.9])) > 0).tolist()
+    [False, True]
     """
 
     radius: Scalar

@@ -18,13 +18,23 @@ from boundjax.losses import Loss, ZeroOne
 
 @pytree
 class Logistic(LogisticSampling, HalfSpaces, Affine):
-    """The minimiser of Σ log loss + penalty · ‖w‖² / 2, for any number of labels.
+    """Logistic regression with an ℓ2 penalty, for any number of labels.
 
-    It is scikit-learn's `LogisticRegression(C=1 / penalty)`, fitted by L-BFGS.
+    It minimises Σ log loss + penalty · ‖w‖² / 2 by L-BFGS, as scikit-learn's
+    `LogisticRegression(C=1 / penalty)` does.
 
     Args:
-        penalty: The weight of the ℓ2 penalty, which spares the intercept.
-        standardize: Whether to centre and scale the features, by statistics of the `fit` rows.
+        penalty: The weight of the ℓ2 penalty. The intercept is not penalised.
+        standardize: Whether to centre and scale the features, using the mean and standard deviation
+            of the training or reserved rows.
+        sampler: How `Gibbs` samples the posterior: `"smc"` for sequential Monte Carlo, or
+            `"gaussian"` for a trained Gaussian. `"auto"` is `"smc"` unless the data is large.
+
+    >>> x = np.linspace(0, 1, 100)
+    >>> model = bj.Logistic(1.0)
+    >>> params = model.fit((x, x > 0.5), loss=bj.losses.ZeroOne())
+    >>> (model.apply(params, jnp.array([0.1, 0.9])) > 0).tolist()
+    [False, True]
     """
 
     penalty: Scalar

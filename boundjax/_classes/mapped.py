@@ -95,7 +95,10 @@ class Mapped(Wrapper):
         return max(SMALL_RESERVE * self._is_unfitted(), reserve_of(self.inner))
 
     def shape(self, data: Data | None, *, loss: Loss, key: jax.Array) -> Self:
-        """This class with its map and its inner class fixed on the reserved rows `data`."""
+        """Return a copy whose feature map and inner class are set up from `data`.
+
+        Do not certify on `data`: the class depends on those rows.
+        """
         fitted, rows = self.fit_map(data, key)
         return dataclasses.replace(fitted, inner=shaped_on(self.inner, rows, loss, key))
 

@@ -23,19 +23,30 @@ from boundjax.losses import Loss
 
 @pytree
 class MLP(MLPSampling, Normed):
-    """A dense ReLU network, trained by AdamW on minibatches. The loss sets its outputs.
+    """A fully connected ReLU network, for classification or regression.
 
-    Its norm is the product of the layers' Frobenius norms, biases included; `SRM` bounds its
-    complexity by layer peeling.
+    It is trained by AdamW on minibatches, and the loss determines the number of outputs. The
+    network's norm is the product of its layers' Frobenius norms, biases included. `SRM` bounds the
+    complexity from that norm, by layer peeling.
 
     Args:
         hidden: The width of each hidden layer.
         learning_rate: The peak of a schedule that warms up and then decays to 0.
         weight_decay: AdamW's decoupled decay.
         steps: The number of minibatches.
-        batch_size: The rows in each.
+        batch_size: The number of rows in a minibatch.
         radius: A limit on the norm, or `None` for none.
-        standardize: Whether to centre and scale the features, by statistics of the `fit` rows.
+        standardize: Whether to centre and scale the features, using the mean and standard deviation
+            of the training or reserved rows.
+        prior_scales: For `Gibbs`, whose prior is an even mixture of Gaussians around the initial
+            weights: their standard deviations, as multiples of the size of a layer's initial
+            weights.
+
+    >>> x = np.linspace(0, 1, 100)
+    >>> model = bj.MLP((8,), steps=200, standardize=True)
+    >>> params = model.fit((x, x > 0.5), loss=bj.losses.ZeroOne(), key=jax.random.key(0))
+    >>> (model.apply(params, jnp.array([0.1, 0.9])) > 0).tolist()
+    [False, True]
     """
 
     hidden: tuple[int, ...] = static()
@@ -60,13 +71,13 @@ class MLP(MLPSampling, Normed):
         ]
 
     def initial_params(self, data: Data, *, loss: Loss, key: jax.Array) -> Params:
-        """Random params, from which to start a loop of your own."""
+        """Return random params, as a starting point for your own training loop."""
         widths = (flat(data[0]).shape[1], *self.hidden)
         shapes = [
             *itertools.pairwise(widths),
             (widths[-1], *output_shape(loss, data[1])),
         ]
-        # One draw for all the layers: each call of the generator adds to the compile time.
+        # All the layers share one draw, because each call of the generator adds compile time.
         sizes = [math.prod(shape) for shape in shapes]
         draws = jnp.split(jax.random.uniform(key, (sum(sizes),), minval=-1), np.cumsum(sizes)[:-1])
         *hidden, last = (

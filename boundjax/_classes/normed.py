@@ -16,7 +16,7 @@ from boundjax._numerics.rounding import safe_sqrt
 from boundjax.bounds import contraction, covering_ball, round_up, upper_mean, vector_contraction
 from boundjax.losses import Loss, Ramp
 
-# R7's balls have the radii SMALLEST_RADIUS · RADIUS_RATIO^j, which no data may move.
+# The nested balls (R7) have radii SMALLEST_RADIUS · RADIUS_RATIO^j, independent of the data.
 SMALLEST_RADIUS = 0.01
 RADIUS_RATIO = 1.1
 
@@ -34,11 +34,11 @@ class Normed(Scaled, abc.ABC):
 
     @abc.abstractmethod
     def unit_norm(self, params: Params) -> jax.Array:
-        """The norm, from above, of params that are already in `output_units`."""
+        """An upper bound on the norm of params that are already in `output_units`."""
 
     @abc.abstractmethod
     def unit_complexity(self, inputs: jax.Array, width: int) -> jax.Array:
-        """From above, E sup (1/n) Σ σ_ik f_k(x_i) over the unit ball, with `width` outputs k."""
+        """An upper bound on E sup (1/n) Σ σ_ik f_k(x_i) in the unit ball, for `width` outputs k."""
 
     @property
     def fixed_radius(self) -> Scalar | None:
@@ -50,7 +50,7 @@ class Normed(Scaled, abc.ABC):
         return lacks_contraction(loss) if ability == "complexity" else None
 
     def norm_of(self, params: Params, *, loss: Loss) -> jax.Array:
-        """The norm of a model, from above."""
+        """An upper bound on the model's norm."""
         origin, unit = output_units(loss)
         return self.unit_norm(rescaled(params, 1 / unit, origin, 0.0))
 
@@ -63,7 +63,7 @@ class Normed(Scaled, abc.ABC):
         return rescaled(params, limit / jnp.maximum(norm, limit), origin, origin)
 
     def ball_complexity(self, inputs: jax.Array, width: int, loss: Loss) -> jax.Array:
-        """From above, the complexity of a Lipschitz `loss` over the ball of radius 1."""
+        """An upper bound on the complexity of a Lipschitz `loss` over the ball of radius 1."""
         of_outputs = round_up(output_units(loss)[1] * self.unit_complexity(inputs, width), 16)
         return contracted(of_outputs, loss, width)
 
@@ -73,16 +73,17 @@ class Normed(Scaled, abc.ABC):
             return self.covering_capacity(params, data, loss=loss)
         loss, norm = lipschitz_envelope(loss), self.norm_of(params, loss=loss)
         slope = self.ball_complexity(self.inputs(data[0]), _width(params), loss)
-        # Outside the ball nothing is certified, but a training loop still feels the norm.
+        # A model outside the ball is not certified, but training needs the gradient of its norm.
         radius = jnp.where(norm <= self.fixed_radius, self.fixed_radius, norm)
         return Capacity(slope * radius, loss, holds_model=norm <= self.fixed_radius)
 
     def covering_capacity(self, params: Params, data: Data, *, loss: Loss) -> Capacity:
-        """R7: the complexity and the weight of the smallest nested ball that holds `params`."""
+        """The complexity and prior weight of the smallest nested ball (R7) that holds `params`."""
         norm, certified = self.norm_of(params, loss=loss), lipschitz_envelope(loss)
         slope = self.ball_complexity(self.inputs(data[0]), _width(params), certified)
         if loss.is_zero_one:
-            # Dividing the scores by a margin changes no label, and R7 holds for all weights.
+            # The margin may depend on the data: dividing the scores by it changes no label, and
+            # the nested-balls bound (R7) holds for all weights.
             outputs = row_outputs(self.apply, params, data[0])
             margin = _best_margin(outputs, data[1], slope * norm)
             norm, certified = norm / margin, Ramp(margin, labels=loss.labels)
@@ -119,17 +120,17 @@ def rescaled(params: Params, factor: Scalar, origin: Scalar, new_origin: Scalar)
 
 
 def total(values: jax.Array, axis: int = -1) -> jax.Array:
-    """A sum, from above."""
+    """The sum, rounded up."""
     return round_up(upper_mean(values, axis) * values.shape[axis])
 
 
 def upper_root(squares: jax.Array) -> jax.Array:
-    """A square upper_root from above, whose gradient at 0 is 0."""
+    """The square root, rounded up, with a gradient of 0 at 0."""
     return round_up(safe_sqrt(squares))
 
 
 def length(*arrays: jax.Array) -> jax.Array:
-    """The ℓ2 norm of all the arrays' entries together, from above."""
+    """The ℓ2 norm of all the arrays' entries together, rounded up."""
     underflow = 4 * sum(map(jnp.size, arrays)) * jnp.finfo(jnp.float32).tiny
     return upper_root(sum((total(jnp.square(jnp.ravel(array))) for array in arrays), underflow))
 

@@ -29,11 +29,12 @@ from boundjax.losses import Loss
 
 @pytree
 class Parametric(ParametricSampling):
-    """Any JAX model: plain pytrees, Flax or Equinox.
+    """Use your own JAX model as a model class, whether in plain pytrees, Flax or Equinox.
 
-    A Flax NNX module needs nothing more: it is put in training mode to train and in evaluation mode
-    after, and what it changes in itself (batch statistics, dropout's counter) is carried along.
-    Other models with dropout or state give `train_apply`.
+    A Flax NNX module is put in training mode for training, and in evaluation mode afterwards. The
+    state that it updates (batch statistics, dropout's counter) is kept. For any other model with
+    dropout or state, pass `train_apply`. A prior for `Gibbs` must not depend on the certifying
+    rows.
 
     Args:
         init: `init(key, x)` gives the params, from a batch of the training rows.
@@ -41,13 +42,28 @@ class Parametric(ParametricSampling):
         optimizer: A function from a learning rate to an optax optimiser, or an optimiser.
         learning_rate: A number or an optax schedule.
         steps: The number of minibatches.
-        batch_size: The rows in each, or `None` for all.
+        batch_size: The number of rows in a minibatch, or `None` for all the rows.
         train_apply: `train_apply(params, x, key)` gives `(outputs, params)` in training mode. The
             arrays that it replaces are state, which the optimiser leaves alone.
         projection: `projection(params)` maps any params into the class.
         complexity: `complexity(x)` bounds from above the Rademacher complexity of the outputs of
             that class on the rows x, with a sign for each row and output. `SRM` needs it, and
             takes it on trust.
+        prior: For `Gibbs`: a `Gaussian` over the params. The default is a mixture of Gaussians, as
+            for `MLP`, around the params that `init` returns for a row of zeros.
+        prior_scales: The scales of that default prior, as for `MLP`.
+        prior_sample: `prior_sample(key)` draws params from a prior that need not be Gaussian. Pass
+            it with `prior_log_density`, in place of `prior`.
+        prior_log_density: `prior_log_density(params)` is that prior's log density, up to a
+            constant.
+        sampler: How `Gibbs` samples the posterior: `"smc"` for sequential Monte Carlo, or
+            `"gaussian"` for a trained Gaussian. `"auto"` is `"smc"` for up to 16 weights.
+
+    >>> x = np.linspace(0, 1, 100)
+    >>> model = bj.Parametric(lambda key, x: jnp.zeros(()), lambda cut, x: x - cut, steps=500)
+    >>> params = model.fit((x, x > 0.5), loss=bj.losses.ZeroOne(), key=jax.random.key(0))
+    >>> (model.apply(params, jnp.array([0.1, 0.9])) > 0).tolist()
+    [False, True]
     """
 
     init: Callable[[jax.Array, jax.Array], PyTree] = static()
@@ -61,7 +77,7 @@ class Parametric(ParametricSampling):
     complexity: Callable[[jax.Array], jax.Array] | None = static(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        # A schedule cannot be a leaf; wrapped, it is a pytree that has none.
+        # A function cannot be a pytree leaf, so a schedule is wrapped in a leafless `Partial`.
         if callable(self.learning_rate) and not isinstance(self.learning_rate, Partial):
             object.__setattr__(self, "learning_rate", Partial(self.learning_rate))
 
@@ -164,7 +180,7 @@ class Parametric(ParametricSampling):
         )
 
     def capacity(self, params: PyTree, data: Data, *, loss: Loss) -> Capacity:
-        """The user's bound on the outputs' complexity, contracted to the loss."""
+        """Turn the user's bound for the outputs into one for the loss, by contraction."""
         assert self.complexity is not None
         loss, x = lipschitz_envelope(loss), data[0]
         width = jnp.size(self.apply(params, x[:1]))

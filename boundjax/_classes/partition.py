@@ -66,9 +66,9 @@ class Cellwise(abc.ABC):
         )
 
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> jax.Array:
-        """Each cell's log frequencies of the labels, or its targets' mean or quantile.
+        """Return each cell's log frequencies of the labels, or its targets' mean or quantile.
 
-        An empty cell, and a tie between labels, go by all the rows.
+        Statistics of all the rows fill the empty cells and break ties between labels.
         """
         cell, y = self.cell_of(data[0]), jnp.asarray(data[1])
         counts = jax.ops.segment_sum(jnp.ones_like(cell), cell, self.cell_count)
@@ -122,12 +122,17 @@ def _quantile(loss: Loss) -> Scalar | None:
 
 @pytree
 class Partition(CellSampling, Cellwise):
-    """Any label or value on each cell of a fixed partition.
+    """Models that predict one label or value for each cell of a partition that you define.
 
     Args:
         assign: `assign(x)` gives each row's cell, from 0 to `cells − 1`. It must not depend on the
             certifying rows.
         cells: The number of cells.
+
+    >>> x = np.linspace(0, 1, 100)
+    >>> halves = bj.Partition(lambda x: x > 0.5, cells=2)
+    >>> halves.fit((x, 4.0 * (x > 0.5)), loss=bj.losses.Squared(0.0, 4.0)).tolist()
+    [0.0, 4.0]
     """
 
     assign: Callable[[jax.Array], jax.Array] = static()
@@ -148,13 +153,18 @@ class Partition(CellSampling, Cellwise):
 
 @pytree
 class Histogram(CellSampling, Cellwise):
-    """Any label or value on each cell of a regular grid.
+    """Models that predict one label or value for each cell of a regular grid.
 
-    The grid spans the `fit` rows, and its outer cells have no end.
+    The grid spans the training or reserved rows, and its outer cells extend to infinity.
 
     Args:
         bins: The number of equal bins along each feature.
         features: The columns to divide.
+
+    >>> x = np.linspace(0, 1, 100)
+    >>> grid = bj.Histogram(2).shape((x, x))
+    >>> grid.cell_of(jnp.array([-3.0, 0.4, 0.6])).tolist()
+    [0, 0, 1]
     """
 
     bins: int = static()
@@ -183,12 +193,15 @@ class Histogram(CellSampling, Cellwise):
     def shape(
         self, data: Data | None, *, loss: Loss | None = None, key: jax.Array | None = None
     ) -> Self:
-        """This class with its grid laid over `data`, which must not be certified on."""
+        """Return a copy whose grid spans the rows of `data`.
+
+        Do not certify on `data`: the class depends on those rows.
+        """
         if self.edges is not None or data is None:
             return self
         columns = self._columns(data[0])
         low, high = columns.min(axis=0)[:, None], columns.max(axis=0)[:, None]
-        # A shade low, so that a whole number on an edge is in the upper bin despite rounding.
+        # The edges lie slightly low, so that rounding cannot put an integer in the bin below.
         edges = low + (high - low) * ((jnp.arange(1, self.bins) - 1e-4) / self.bins)
         # Rows are only ever compared with these very numbers. Any arithmetic on a row could round
         # differently at prediction, and move a value that lies on an edge to another cell.

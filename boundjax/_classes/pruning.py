@@ -26,14 +26,20 @@ _LEVELS = 65
 
 @pytree
 class Pruning(Cellwise):
-    """The prunings, to at most `leaves` leaves, of a tree grown greedily on the `fit` rows.
+    """Decision trees made by pruning one large tree, which is grown on separate rows.
 
-    A leaf takes any label or, in regression, any of 65 values evenly spaced over the loss's range.
-    One pass of dynamic programming serves every size in a family.
+    The large tree is grown greedily on the training or reserved rows, and fitting finds its best
+    pruning. A leaf predicts any label or, in regression, one of 65 values evenly spaced over the
+    targets' range. One pass of dynamic programming serves every size in a family.
 
     Args:
-        leaves: The most leaves.
+        leaves: The maximum number of leaves.
         depth: The depth of the grown tree.
+
+    >>> x = np.linspace(0, 1, 100)
+    >>> result = bj.select([bj.Pruning(2, depth=1)], (x, x > 0.5), loss=bj.losses.ZeroOne())
+    >>> result.predict([0.1, 0.9]).tolist()
+    [False, True]
     """
 
     leaves: int = static()
@@ -41,7 +47,7 @@ class Pruning(Cellwise):
     tree: tuple[jax.Array, jax.Array] | None = dataclasses.field(
         default=None, kw_only=True, repr=False, metadata=FROM_ROWS
     )
-    # Set by `aligned_with`: `leaves` is then the size of the arrays, and this the most leaves.
+    # `aligned_with` pads `leaves` to a common array size, and keeps the real maximum here.
     limit: int | jax.Array | None = dataclasses.field(default=None, kw_only=True, repr=False)
 
     @property
@@ -52,7 +58,7 @@ class Pruning(Cellwise):
         return [whole("depth", self.depth, 1, 10), whole("leaves", self.leaves, 1, 2**self.depth)]
 
     def aligned_with(self, members: Sequence[object]) -> Self:
-        """The same class, with the shape of the largest of its kind among `members`."""
+        """Return the same class, padded so that it can run in one batch with `members`."""
         largest = max(m.leaves for m in members if isinstance(m, Pruning) and m.depth == self.depth)
         return dataclasses.replace(self, leaves=largest, limit=self._most)
 
@@ -70,7 +76,10 @@ class Pruning(Cellwise):
         return 0.3 if self.tree is None else 0.0
 
     def shape(self, data: Data | None, *, loss: Loss, key: jax.Array | None = None) -> Self:
-        """This class with its tree grown on `data`, which must not be certified on."""
+        """Return a copy that holds the large tree, grown on `data`.
+
+        Do not certify on `data`: the class depends on those rows.
+        """
         if self.tree is not None or data is None:
             return self
         return dataclasses.replace(self, tree=grow(data, loss, self.depth))
@@ -84,7 +93,7 @@ class Pruning(Cellwise):
         return node
 
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> jax.Array:
-        """The outputs, on each leaf of the grown tree, of the pruning of least loss on `data`."""
+        """Find the pruning with the least loss, and return its outputs on each full-depth leaf."""
         choices, losses = _choices(loss, jnp.asarray(data[1]))
         costs = jax.ops.segment_sum(losses, self.cell_of(data[0]), self.cell_count)
         # The least cost is a sum of entries of `costs`, so its gradient marks those entries.

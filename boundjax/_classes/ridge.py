@@ -20,15 +20,21 @@ _STEPS = 1000
 
 @pytree
 class Ridge(RidgeSampling, Affine):
-    """The minimiser of Σ (w·x + b − y)² + penalty · ‖w‖², as in scikit-learn.
+    """Linear regression with an ℓ2 penalty.
 
-    Under `Pinball`, or a loss of your own that says that it is for values, the squared error is
-    only the start, and training goes on with that loss. One factorisation
-    serves every penalty in a family.
+    It minimises Σ (w·x + b − y)² + penalty · ‖w‖², as scikit-learn's `Ridge` does. Under `Pinball`,
+    or your own loss with `predicts="values"`, that solution is the starting point for training on
+    the loss itself. One factorisation serves every penalty in a family.
 
     Args:
-        penalty: The weight λ of the ℓ2 penalty, which spares the intercept.
-        standardize: Whether to centre and scale the features, by statistics of the `fit` rows.
+        penalty: The weight of the ℓ2 penalty. The intercept is not penalised.
+        standardize: Whether to centre and scale the features, using the mean and standard deviation
+            of the training or reserved rows.
+
+    >>> x = np.linspace(0, 1, 100)
+    >>> params = bj.Ridge(0.0).fit((x, 2 * x + 1), loss=bj.losses.Squared())
+    >>> round(float(params["weights"][0]), 2), round(float(params["intercept"]), 2)
+    (2.0, 1.0)
     """
 
     penalty: Scalar
@@ -108,7 +114,7 @@ def _refined(
 
 
 def _ridge_weights(centred: jax.Array, y: jax.Array, penalty: Scalar) -> jax.Array:
-    # The SVD, because XᵀX squares the condition number, which float32 cannot afford.
+    # The SVD avoids forming XᵀX, whose squared condition number is too large for float32.
     left, singular, right = constant_svd(centred)
     noise = jnp.where(penalty > 0, 0, 16 * jnp.finfo(y.dtype).eps * singular[0])
     inverse = jnp.where(singular > noise, 1 / (singular**2 + jax.lax.stop_gradient(penalty)), 0)

@@ -32,7 +32,10 @@ class Scaled:
     def shape(
         self, data: Data | None, *, loss: Loss | None = None, key: jax.Array | None = None
     ) -> Self:
-        """This class with its scaling fixed on `data`, which must not be certified on."""
+        """Return a copy that standardises features by the mean and spread of `data`.
+
+        Do not certify on `data`: the class depends on those rows.
+        """
         if not self.standardize or self.scaler is not None or data is None:
             return self
         return dataclasses.replace(self, scaler=mean_and_spread(flat(data[0])))
@@ -55,11 +58,11 @@ class Scaled:
         return (flat(x) - scaler[0]) / scaler[1]
 
     def coded_part(self, params: Params) -> tuple[Params, None]:
-        """The params without their scaling: a code is for the class's own."""
+        """Return the params without their scaler: a coded model uses the class's scaler."""
         return {name: part for name, part in params.items() if name != "scaler"}, None
 
     def training_inputs(self, data: Data) -> tuple[jax.Array, Params]:
-        """The features to train on, and what fitted params must carry to make them again."""
+        """Return the features to train on, and the scaler to store in the fitted params."""
         carried = {"scaler": Scaled.shape(self, data).scaler} if self.standardize else {}
         return self.inputs(data[0], carried), carried
 
@@ -71,7 +74,7 @@ def flat(x: jax.Array) -> jax.Array:
 
 def mean_and_spread(values: jax.Array) -> Scaler:
     """The mean and standard deviation of each column; a constant one gets its value, and 1."""
-    # Squares of very large or small numbers leave the floats. Scaling by a power of 2 is exact.
+    # Squares could overflow or underflow, so values are first scaled, exactly, by a power of 2.
     _, exponent = jnp.frexp(jax.lax.stop_gradient(jnp.abs(values).max(axis=0)))
     limit = jnp.finfo(float_dtype()).maxexp - 4
     unit = jnp.ldexp(jnp.ones((), float), exponent.clip(-limit, limit))

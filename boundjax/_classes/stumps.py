@@ -54,7 +54,10 @@ class Stumps(Thresholded):
     def shape(
         self, data: Data | None, *, loss: Loss | None = None, key: jax.Array | None = None
     ) -> Self:
-        """This class with its prior, if it needs one, fixed on `data`."""
+        """Return a copy whose prior, if it needs one, takes its thresholds from `data`.
+
+        Do not certify on `data`: the class depends on those rows.
+        """
         if data is None or not self.reserve():
             return self
         ordered = jnp.sort(flat(data[0]), axis=0)

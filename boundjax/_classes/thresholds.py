@@ -26,8 +26,11 @@ class Thresholded:
 
 
 def scan_cuts(feature: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """For each of the n + 1 places in sorted order: the threshold there, whether one can lie
-    there (not inside a tie), and how many more rows below it have the second label than the first.
+    """Describe each of the n + 1 places at which a cut can split the sorted rows.
+
+    Returns:
+        The threshold at each place; whether a cut is possible there, which it is not between equal
+        values; and how many more of the rows below it have the second label than the first.
     """
     votes = (y == 1).astype(jnp.int32) - (y == 0)
     values, votes = jax.lax.sort(

@@ -63,7 +63,7 @@ class Tree:
         return lacks_cell_outputs(loss)
 
     def aligned_with(self, members: Sequence[object]) -> Self:
-        """The same class, with the shape of the largest of its kind among `members`."""
+        """Return the same class, padded so that it can run in one batch with `members`."""
         largest = max(m.leaves for m in members if isinstance(m, Tree) and m.depth == self.depth)
         return dataclasses.replace(self, leaves=largest, limit=self._most)
 

@@ -86,7 +86,12 @@ class Shapeable(ModelClass, Protocol):
     """A class that takes its final form, such as a scaling or a grid, from rows of the data."""
 
     def shape(self, data: Data | None, *, loss: Loss, key: jax.Array) -> ModelClass:
-        """Return the completed class. No certificate counts `data`, which is `None` if empty."""
+        """Return a copy of the class with its data-dependent parts, such as a scaling, fixed.
+
+        The name has nothing to do with array shapes. `select` calls this before `fit`, with the
+        training or reserved rows, on which no certificate is computed. `data` is `None` if there
+        are no such rows.
+        """
 
 
 class Reserves(ModelClass, Protocol):
@@ -148,7 +153,7 @@ class HasCodedPart(ModelClass, Protocol):
 
 
 class TakesPrior(ModelClass, Protocol):
-    """A class that has a prior only if it is given reserved rows, which other methods spare."""
+    """A class whose prior needs reserved rows, which it asks for only under `Gibbs`."""
 
     def with_prior(self) -> ModelClass:
         """Return the class in the form that asks for those rows."""
@@ -216,7 +221,7 @@ class Alignable(ModelClass, Protocol):
 
 
 class HasInnerValues(ModelClass, Protocol):
-    """A plain Python class that shows what lies behind its outputs, for more sensitive checks."""
+    """A plain Python class that exposes its intermediate values, for more sensitive checks."""
 
     def inner_features(self, params: PyTree, x: RawInput) -> RawInput:
         """Return what the model turns the rows into before it predicts, or `None`."""

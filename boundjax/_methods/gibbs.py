@@ -1,4 +1,4 @@
-"""Selection by the Gibbs posterior (G1, G3)."""
+"""Selection by the Gibbs posterior (G1), with the particle certificate (G3)."""
 
 import dataclasses
 import functools
@@ -57,19 +57,30 @@ _OWN_DELTA = (
 
 @pytree
 class Gibbs(Method):
-    """Sample the posterior ∝ q(θ) π_θ(dg) exp(−β n P_n g), and return its best-certified model.
+    """Select by PAC-Bayes: sample models that fit the data well, and choose the best certified.
 
-    The result's `posterior` holds the class weights, the evidences, draws and the average. All its
-    certificates hold at once with the `Selection`'s, and however badly a sampler mixed.
+    Models are drawn from the Gibbs posterior, which weights a model by its prior probability times
+    exp(−β · its total loss on the certifying rows). The result's `posterior` holds the class
+    weights, the evidences, the draws and their average. Its certificates and the `Selection`'s all
+    hold together, even if a sampler mixed badly.
 
     Args:
-        beta: β, for the loss in its own units. `None` takes the β with the least bound.
-        reserve: The share of rows set aside to shape the classes; `None` takes what they ask for.
+        beta: The inverse temperature β, for the loss in its own units. A larger β favours low loss
+            over the prior. `None` takes the β with the least bound.
+        reserve: The share of rows set aside to set up the classes, such as their scaling, grid or
+            prior. `None` takes the share that the classes ask for.
         particles: How many models a sampler draws from each class.
-        inequality: How single models are certified. `"kl"` is G3. `"tail"` is G6, which is tighter
-            but leaves only a tenth of δ to the means. `"auto"` is `"tail"` if a class has a prior
+        inequality: How single models are certified. `"kl"` is the particle certificate (G3).
+            `"tail"` is the single-particle bound (G6), which is tighter but leaves only a tenth of
+            δ for the certificates of posterior means. `"auto"` is `"tail"` if a class has a prior
             that is centred on the reserved rows, and `"kl"` otherwise.
         mesh: Devices to spread the particles over.
+
+    >>> x = np.linspace(0, 1, 100)
+    >>> family = [bj.Finite(lambda cut, x: x[:, 0] - cut, np.linspace(0, 1, k)) for k in (2, 3)]
+    >>> result = bj.select(family, (x, x > 0.5), method=bj.Gibbs(), loss=bj.losses.ZeroOne())
+    >>> int(result.posterior.class_weights.argmax())
+    1
     """
 
     beta: Scalar | None = None
@@ -192,7 +203,7 @@ def _sample_and_score(
     risks, summaries, in_range, diverged = map_particles(
         score, particles.params, job.request.mesh, block
     )
-    # To drop a particle leaves the rest properly weighted.
+    # Dropping a particle is safe, because the others remain properly weighted.
     kept = ~diverged & jnp.isfinite(log_weights)
     status = first_fault(
         (kept.any(), Status.FIT_FAILED), ((in_range | ~kept).all(), Status.BAD_LOSSES)
@@ -302,7 +313,7 @@ def _tandem(
 def _certify_tandem(
     scored: ScoredParticles, weights: jax.Array, parts: list[jax.Array]
 ) -> Certificate:
-    # A sum of that many weights, in any order, errs by less than this; so does their total.
+    # This factor covers the rounding in summing the weights, in any order, and in their total.
     erring = functools.reduce(jnp.add, parts) * (1 + (weights.size + 16) * epsilon())
     shared = upper_mean(round_up(jnp.square(erring)).clip(max=1))
     certificate = tandem_certificate(

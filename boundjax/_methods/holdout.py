@@ -1,4 +1,4 @@
-"""Selection on validation rows (V1 and V3)."""
+"""Selection on validation rows, by Hoeffding's bound (V1) or a tighter one (V3)."""
 
 from typing import ClassVar, cast
 
@@ -23,14 +23,22 @@ INEQUALITIES = ("auto", "hoeffding", "kl", "binomial", "betting")
 
 @pytree
 class Holdout(Method):
-    """Train every class on some rows, and choose the one with the least bound on the others.
+    """Select on a validation set. This is the default method, and it works with any class.
 
-    The chosen model is the one that was validated: it is never refitted.
+    Every class is trained on the other rows, and the one with the least bound on the validation
+    rows is chosen. The chosen model is the one that was validated: it is never refitted.
 
     Args:
         fraction: The share of rows to validate on.
-        inequality: `"hoeffding"` (V1), or `"kl"`, `"binomial"` or `"betting"` (V3). `"auto"` is
-            binomial for `ZeroOne`, and betting for any other loss.
+        inequality: `"hoeffding"` for Hoeffding's bound (V1), or `"kl"`, `"binomial"` or `"betting"`
+            for a tighter validation bound (V3). `"auto"` is binomial for `ZeroOne`, and betting for
+            any other loss.
+
+    >>> x = np.linspace(0, 1, 100)
+    >>> family = [bj.Finite(lambda cut, x: x[:, 0] - cut, np.linspace(0, 1, k)) for k in (2, 3)]
+    >>> result = bj.select(family, (x, x > 0.5), method=bj.Holdout(), loss=bj.losses.ZeroOne())
+    >>> int(result.index), int(result.certificate.n)
+    (1, 20)
     """
 
     fraction: float = static(default=0.2)

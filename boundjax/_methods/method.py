@@ -21,9 +21,9 @@ class Outcome:
     """What a method found for each class of a family.
 
     Attributes:
-        classes: The classes, as shaped by the `fit` rows.
+        classes: The classes, as set up from the training or reserved rows.
         fits: Each class's model, or `None` if it has none.
-        certificates: A batch with an entry a class. All must hold at once.
+        certificates: A batch with one certificate for each class. They must all hold together.
         criterion: What the method minimises, to choose a class.
         errors: What each class threw, as text, or `None`.
         posterior: The method's `Posterior`, if it has one.
@@ -63,7 +63,12 @@ class Method(abc.ABC):
         return []
 
     def obstacle(self, member: ModelClass, loss: Loss) -> str | None:
-        """What a class lacks for this method, or `None` if it can be used."""
+        """Say why this method cannot use the class `member` under `loss`, before any training.
+
+        Returns:
+            A phrase that completes the sentence "The class lacks …", or `None` if the class is
+            usable.
+        """
         if not can(member, ModelClass):
             return "the methods fit and apply"
         return missing_for(member, "fit", loss)

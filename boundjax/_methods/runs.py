@@ -1,4 +1,4 @@
-"""Doing a method's work on every class: one `vmap` for each shape, and no failure spreads."""
+"""Run a method's work on every class, batching similar classes and isolating failures."""
 
 import dataclasses
 from collections.abc import Callable, Hashable, Sequence
@@ -40,7 +40,7 @@ class Runs:
     """The work done on each class of a family.
 
     Attributes:
-        classes: Each class, as shaped by the `fit` rows.
+        classes: Each class, as set up from the training or reserved rows.
         results: What the work returned for each, or `None` if it threw or was never run.
         status: Non-zero for each class that must not be certified.
         errors: What each class threw, as text, or `None`.
@@ -56,7 +56,11 @@ class Runs:
         return tuple(None if result is None else part(result) for result in self.results)
 
     def stacked(self, part: Callable[[PyTree], PyTree]) -> PyTree:
-        """One part of every result, stacked. A class with no result, being void, borrows one."""
+        """Stack one part of every class's result.
+
+        A class with no result gets another's as a placeholder, which is safe because its
+        certificate is void.
+        """
         parts = self.each(part)
         spare = next(each for each in parts if each is not None)
         return jax.tree.map(stack, *(spare if each is None else each for each in parts))

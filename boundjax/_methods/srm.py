@@ -1,4 +1,4 @@
-"""Structural risk minimisation: selection on the training rows (R4 and R5)."""
+"""Structural risk minimisation, by the textbook (R4) or the sharp (R5) Rademacher bound."""
 
 from typing import NamedTuple, cast
 
@@ -31,21 +31,33 @@ NO_UPPER_BOUND = "an exact supremum or an upper bound on its complexity"
 
 @pytree
 class SRM(Method):
-    """Fit every class on the certifying rows, and choose the least training loss plus penalty.
+    """Select by structural risk minimisation, which needs no validation rows.
 
-    The certificates hold for every model of every class at once, and so whatever rule chooses.
+    Every class is fitted on the certifying rows, and the one with the least training loss plus
+    complexity penalty is chosen. The certificates hold for all models of all classes at once, so
+    they are valid under any rule of choice.
 
     Args:
-        draws: The number of sign vectors, for classes whose suprema are sampled.
-        inequality: `"sharp"` and `"textbook"` are Rademacher bounds (R5, R4). `"counting"` (N1) is
-            for the error rate, and is much tighter where the training error is low.
-        reserve: The share of rows set aside to shape the classes; `None` takes what they ask for.
-        penalty_scale: The choice minimises the training loss plus this much of the penalty. At 1
-            it has the least bound; smaller values tend to give a better model and a looser bound.
-            `"slope"` calibrates the penalty by the slope heuristic, for which the family's larger
-            half must overfit.
+        draws: The number of random sign vectors, for classes whose complexity is sampled.
+        inequality: `"sharp"` is the sharp Rademacher bound (R5), and `"textbook"` the textbook one
+            (R4). `"counting"` is the counting bound (N1), which is for the error rate only and is
+            much tighter when the training error is low.
+        reserve: The share of rows set aside to set up the classes, such as their scaling, grid or
+            prior. `None` takes the share that the classes ask for.
+        penalty_scale: The choice minimises the training loss plus this multiple of the penalty. At
+            1 it has the least bound; smaller values tend to give a better model and a looser bound.
+            `"slope"` uses the slope heuristic, which needs at least 4 classes, of which the larger
+            half must overfit. It measures how fast their training loss falls with complexity, clips
+            that slope to [0.001, 0.5], and penalises complexity by twice the slope. It leaves out
+            the confidence term, and with it the prior weights q.
         memory: The cap on the scratch memory for suprema, in bytes.
         mesh: Devices to spread the draws and rows over.
+
+    >>> x = np.linspace(0, 1, 100)
+    >>> family = [bj.Finite(lambda cut, x: x[:, 0] - cut, np.linspace(0, 1, k)) for k in (2, 3)]
+    >>> result = bj.select(family, (x, x > 0.5), method=bj.SRM(), loss=bj.losses.ZeroOne())
+    >>> int(result.index), int(result.certificate.n)
+    (1, 100)
     """
 
     draws: int = static(default=256)
@@ -115,7 +127,7 @@ class SRM(Method):
 
 @pytree
 class SignDraws:
-    """How suprema are drawn."""
+    """The settings for drawing random signs and computing their suprema."""
 
     key: jax.Array
     draws: int = static()
@@ -132,7 +144,7 @@ class SignDraws:
 
 
 class Measurement(NamedTuple):
-    """All that R5 needs to know of one model and its class."""
+    """What the Rademacher bounds (R4, R5) need to know about one model and its class."""
 
     empirical: jax.Array
     complexity: jax.Array

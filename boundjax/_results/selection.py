@@ -41,9 +41,9 @@ class Selection:
     Attributes:
         index: The position of the chosen class.
         certificate: The chosen model's certificate.
-        certificates: Every class's, as one batch. They all hold at once.
+        certificates: Every class's certificate, as one batch. They all hold together.
         weights: The prior q(θ).
-        classes: Every class, as shaped by the `fit` rows.
+        classes: Every class, as set up from the training or reserved rows.
         fits: Every class's model, or `None` for a class that threw.
         loss: The certified loss, with its labels or its range.
         posterior: With `Gibbs`, the `Posterior`.
@@ -53,6 +53,12 @@ class Selection:
             they are positions in its `certify`.
         total_rows: The number of rows in all, with those that trained or shaped the classes.
         notes: A sentence for each class that was not trained on the loss itself.
+
+    >>> x = np.linspace(0, 1, 100)
+    >>> family = [bj.Finite(lambda cut, x: x[:, 0] - cut, np.linspace(0, 1, k)) for k in (2, 3)]
+    >>> result = bj.select(family, (x, x > 0.5), method=bj.Holdout(), loss=bj.losses.ZeroOne())
+    >>> result.name, result.predict([0.1, 0.9]).tolist(), round(float(result.bound), 2)
+    ('Finite(3 models)', [False, True], 0.17)
     """
 
     index: jax.Array
@@ -94,7 +100,7 @@ class Selection:
 
     @property
     def model_class(self) -> ModelClass:
-        """The chosen class, as shaped by the `fit` rows."""
+        """The chosen class, as set up from the training or reserved rows."""
         return self._chosen(self.classes, "model_class")
 
     @property
@@ -119,9 +125,10 @@ class Selection:
         }
 
     def predict(self, x: RawInput) -> RawInput:
-        """The chosen model's labels, as y spelled them, or its values, clipped to the range.
+        """Predict with the chosen model: labels in the form that y had, or clipped values.
 
-        Text cannot be traced, so under `jit` text labels come as their indices.
+        Values are clipped to the loss's range of targets. Text cannot be traced, so under `jit`
+        text labels are returned as their indices.
         """
         loss = cast(Loss, self.loss)
         return as_spelled(loss, self._run(x, functools.partial(decoded, loss)))
@@ -336,7 +343,10 @@ def _entries(leaves: list[jax.Array], index: jax.Array) -> list[jax.Array]:
 
 @compiled()
 def choose(criterion: jax.Array, weights: Array, status: jax.Array) -> jax.Array:
-    """The sound class of least criterion. A tie goes to the larger q, then to the earlier class."""
+    """Return the index of the certified class with the least criterion.
+
+    A tie goes to the larger q, and then to the earlier class.
+    """
     weighted = weights > 0
     eligible = weighted & (status == Status.OK)
     tied = jnp.where(eligible.any(), eligible, weighted)

@@ -18,16 +18,17 @@ RowLoss = Callable[[jax.Array, jax.Array], jax.Array]
 
 @pytree
 class Bounded(Loss):
-    """Your own loss, `fn(outputs, y) -> [n]`, which you promise lies in [low, high].
+    """Make a loss from your own function, whose values you promise lie in [low, high].
 
     A value outside the range is never clipped: it voids the certificate. `fn` sees one row at a
     time, as a batch of one, with `y` as you gave it (text labels arrive as their indices).
 
     Args:
-        fn: The loss of each row, written in JAX.
+        fn: `fn(outputs, y)` returns the loss of each row. It must be written in JAX.
         low: The least value that `fn` can take on any row, seen or not.
-        high: The greatest.
-        lipschitz_constant: Of `fn` in the ℓ2 norm of the outputs; `SRM` needs it for norm balls.
+        high: The greatest value that `fn` can take.
+        lipschitz_constant: The Lipschitz constant of `fn` in the ℓ2 norm of the outputs. `SRM`
+            needs it for classes that are norm balls.
         is_convex: Whether `fn` is convex in the outputs; certifying an average needs it.
         surrogate: A function like `fn` to train on. It need not be bounded, and should have a slope
             wherever the model is wrong, which a clipped `fn` does not.

@@ -29,9 +29,12 @@ class ClassificationLoss(Loss):
 
 @pytree
 class ZeroOne(ClassificationLoss):
-    """1 for a wrong label and 0 for the right one, so that the risk is the error rate.
+    """The 0-1 loss, for certifying the error rate of a classifier.
 
-    >>> ZeroOne()(jnp.array([2.0, -1.0]), jnp.array([1, 1])).tolist()
+    It is 1 for a wrong label and 0 for the right one.
+
+    >>> loss = bj.losses.ZeroOne()
+    >>> loss(jnp.array([2.0, -1.0]), jnp.array([1, 1])).tolist()
     [0.0, 1.0]
     """
 
@@ -59,9 +62,17 @@ class ZeroOne(ClassificationLoss):
 
 @pytree
 class Ramp(ClassificationLoss):
-    """clip(1 − m / margin, 0, 1), where the right label's score leads the next by m.
+    """A margin loss, which also charges for right answers that are given with little confidence.
 
-    It lies above the 0-1 loss, so its certificate also bounds the error rate.
+    It is clip(1 − m / margin, 0, 1), where m is the right label's score minus the best other score.
+    It is never below the 0-1 loss, so its certificate also bounds the error rate.
+
+    Args:
+        margin: The lead in score at which the loss reaches 0.
+
+    >>> loss = bj.losses.Ramp(margin=2.0)
+    >>> loss(jnp.array([3.0, 1.0, -1.0]), jnp.array([1, 1, 1])).tolist()
+    [0.0, 0.5, 1.0]
     """
 
     margin: Scalar = 1.0
@@ -91,9 +102,14 @@ class Ramp(ClassificationLoss):
 
 @pytree
 class Brier(ClassificationLoss):
-    """The squared error of the softmax probabilities.
+    """The Brier score, for certifying the quality of predicted probabilities.
 
-    For two labels it is (p − y)², in [0, 1]; for more it is summed over the labels, in [0, 2].
+    It is the squared error of the softmax probabilities. For two labels that is (p − y)², in [0,
+    1]. For more labels it is summed over them, and lies in [0, 2].
+
+    >>> loss = bj.losses.Brier()
+    >>> loss(jnp.array([0.0]), jnp.array([1])).tolist()
+    [0.25]
     """
 
     reads = "probabilities"
@@ -120,7 +136,17 @@ class Brier(ClassificationLoss):
 
 @pytree
 class ClippedCrossEntropy(ClassificationLoss):
-    """−ln max(p, floor), for the softmax probability p of the right label."""
+    """The log loss, capped so that it can be certified.
+
+    It is −ln max(p, floor), where p is the softmax probability of the right label.
+
+    Args:
+        floor: Smaller probabilities count as this one, so the loss is at most −ln(floor).
+
+    >>> loss = bj.losses.ClippedCrossEntropy(floor=0.01)
+    >>> [round(each, 2) for each in loss(jnp.array([0.0, -50.0]), jnp.array([1, 1])).tolist()]
+    [0.69, 4.61]
+    """
 
     floor: Scalar = 1e-3
 

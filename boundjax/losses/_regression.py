@@ -58,9 +58,20 @@ class ClippedLoss(Loss):
 
 @pytree
 class RegressionLoss(ClippedLoss):
-    """|prediction − target| ** power, with both clipped to [low, high].
+    """The base class of regression losses that are a power of the absolute error.
 
-    `select` takes an end that is not given from the `fit` rows.
+    The loss is |prediction − target| ** power, with both clipped to [low, high]. A subclass sets
+    `power`.
+
+    Args:
+        low: The lower end of the range. By default, `select` takes the least target of the training
+            or reserved rows.
+        high: The upper end of the range. By default, the greatest of those targets.
+
+    >>> class Cubed(bj.losses.RegressionLoss):
+    ...     power = 3
+    >>> Cubed(0.0, 10.0)(jnp.array([3.0]), jnp.array([1.0])).tolist()
+    [8.0]
     """
 
     low: Scalar | None = None
@@ -97,7 +108,13 @@ class RegressionLoss(ClippedLoss):
 class Squared(RegressionLoss):
     """The squared error, with predictions and targets clipped to [low, high].
 
-    >>> Squared(0.0, 10.0)(jnp.array([3.0, 14.0]), jnp.array([1.0, 9.0])).tolist()
+    Args:
+        low: The lower end of the range. By default, `select` takes the least target of the training
+            or reserved rows.
+        high: The upper end of the range. By default, the greatest of those targets.
+
+    >>> loss = bj.losses.Squared(0.0, 10.0)
+    >>> loss(jnp.array([3.0, 14.0]), jnp.array([1.0, 9.0])).tolist()
     [4.0, 1.0]
     """
 
@@ -106,7 +123,17 @@ class Squared(RegressionLoss):
 
 @pytree
 class Absolute(RegressionLoss):
-    """The absolute error, with predictions and targets clipped to [low, high]."""
+    """The absolute error, with predictions and targets clipped to [low, high].
+
+    Args:
+        low: The lower end of the range. By default, `select` takes the least target of the training
+            or reserved rows.
+        high: The upper end of the range. By default, the greatest of those targets.
+
+    >>> loss = bj.losses.Absolute(0.0, 10.0)
+    >>> loss(jnp.array([3.0, 14.0]), jnp.array([1.0, 9.0])).tolist()
+    [2.0, 1.0]
+    """
 
     power: ClassVar[int] = 1
 
@@ -120,8 +147,9 @@ class Pinball(ClippedLoss):
 
     Args:
         quantile: The quantile to predict, strictly between 0 and 1.
-        low: The least value. By default, `select` takes it from the `fit` rows.
-        high: The greatest value, likewise.
+        low: The lower end of the range. By default, `select` takes the least target of the training
+            or reserved rows.
+        high: The upper end of the range. By default, the greatest of those targets.
 
     >>> bj.losses.Pinball(0.75, 0.0, 10.0)(jnp.array([1.0, 9.0]), jnp.array([5.0, 5.0])).tolist()
     [3.0, 1.0]
