@@ -9,16 +9,22 @@ import numpy as np
 from boundjax._api.assembly import choose_from, reported
 from boundjax._contracts.family import checked_names, resolve_weights
 from boundjax._data.tables import as_array, as_table
-from boundjax._methods.holdout import INEQUALITIES, certify_candidates, resolve_inequality
+from boundjax._methods.groups import stack
+from boundjax._methods.holdout import (
+    INEQUALITIES,
+    certify_candidates,
+    padded_losses,
+    resolve_inequality,
+)
 from boundjax._methods.method import Outcome
-from boundjax._methods.runs import stack
+from boundjax._numerics.compiling import compiled
 from boundjax._numerics.integers import unwrapped
 from boundjax._numerics.pytrees import Array, RawInput, Scalar, is_traced
 from boundjax._numerics.requirements import enforce, one_of, ordered, probability, safe_width
 from boundjax._numerics.settings import float_dtype
 from boundjax._numerics.status import first_fault
 from boundjax._results.selection import Selection
-from boundjax.bounds import Certificate, Status, holdout_certificate
+from boundjax.bounds import Certificate, Status, holdout_of_first
 
 
 def certify(
@@ -57,7 +63,9 @@ def certify(
     if not is_traced(losses) and not np.isfinite(losses).all():
         row = np.argmin(np.isfinite(losses))
         raise ValueError(f"losses is NaN or infinite in row {row}. Count such a row as `high`.")
-    return holdout_certificate(losses, delta=delta, q=q, low=low, high=high, inequality=inequality)
+    return _certify_padded(
+        *padded_losses(losses), delta=delta, q=q, low=low, high=high, inequality=inequality
+    )
 
 
 def select_losses(
@@ -138,7 +146,9 @@ def _checked(
         return losses, inequality
 
     # Compared as the certificate will see them, so that float32(0.1) lies within high=0.1.
-    losses, least, most = (np.asarray(v).astype(float_dtype()) for v in (losses, low, high))
+    losses, least, most = (
+        np.asarray(v).astype(float_dtype(), copy=False) for v in (losses, low, high)
+    )
     if inequality == "binomial":
         wrong, remedy = (losses != least) & (losses != most), "The binomial bound takes only these"
         cause = f"neither low={least:g} nor high={most:g}. {remedy} two values: use 'betting'."
@@ -151,3 +161,6 @@ def _checked(
         place = tuple(np.argwhere(wrong)[0].tolist())
         raise ValueError(f"losses{list(place)} is {losses[place]:g}, which is {cause}")
     return losses, inequality
+
+
+_certify_padded = compiled("inequality")(holdout_of_first)

@@ -39,10 +39,10 @@ from boundjax._data.features import batch_fault, first_rows, share_changed_by_ba
 from boundjax._data.problem import Task
 from boundjax._data.tables import row_count
 from boundjax._methods.gibbs import Gibbs
+from boundjax._methods.groups import run_one
 from boundjax._methods.holdout import Holdout
 from boundjax._methods.method import Method
 from boundjax._methods.occam import Occam
-from boundjax._methods.runs import run_one
 from boundjax._methods.srm import SRM
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.messages import error_text

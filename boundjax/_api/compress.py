@@ -4,6 +4,7 @@ import jax
 
 from boundjax._api.assembly import assemble
 from boundjax._api.objective import read_for_model
+from boundjax._classes.parametric import as_it_predicts
 from boundjax._contracts.family import Family
 from boundjax._contracts.protocols import ModelClass
 from boundjax._data.estimators import earlier_fits
@@ -12,8 +13,9 @@ from boundjax._data.problem import Problem, Task
 from boundjax._data.split import Split
 from boundjax._data.suspicions import warn_if_copied
 from boundjax._data.tables import column_names
+from boundjax._methods.groups import stack
 from boundjax._methods.occam import Occam, certify_codes, round_and_score
-from boundjax._methods.runs import run_classes, stack
+from boundjax._methods.runs import run_classes
 from boundjax._numerics.keys import library_key
 from boundjax._numerics.packing import pack
 from boundjax._numerics.pytrees import PyTree, RawInput, Scalar
@@ -41,7 +43,9 @@ def compress(
     Args:
         model_class: Any JAX class; for a network of your own, `Parametric(init, apply)`. Only
             `params` may depend on the rows, and neither `apply` nor the architecture.
-        params: The trained model. All of it is paid for, batch statistics and counters too.
+        params: The trained model. Every leaf is paid for, batch statistics and counters too. Its
+            shapes, its functions and its modules' static fields, such as a tuple of chosen columns,
+            are not: like `apply`, they must not depend on the rows.
         data: `(x, y)`, or a `Split` whose `certify` rows are used.
         loss: By default, the one that the class names. A regression loss needs its range.
         q: The class's weight, if you compress several; their weights must sum to at most 1.
@@ -58,7 +62,7 @@ def compress(
     >>> float(result.params["intercept"]), bool(result.bound < 0.02)
     (0.0, True)
     """
-    method, family = Occam(), Family([model_class])
+    method, family, params = Occam(), Family([model_class]), as_it_predicts(params)
     sample = read_for_model(
         model_class, params, data, method, loss=loss, labels=labels, q=q, delta=delta
     )

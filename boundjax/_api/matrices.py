@@ -8,7 +8,7 @@ from jax.sharding import Mesh
 from boundjax._contracts.complexity import Complexity, SupremaOptions
 from boundjax._numerics.keys import library_key
 from boundjax._numerics.pytrees import PyTree, RawInput, Scalar, is_traced
-from boundjax._numerics.resources import DEFAULT_MEMORY, Resources
+from boundjax._numerics.resources import resources_for
 from boundjax._suprema.driver import check_request
 from boundjax._suprema.finite import matrix_suprema
 from boundjax._suprema.linear import check_norm, linear_suprema
@@ -26,7 +26,7 @@ def rademacher_finite(
     *,
     draws: int = 1024,
     key: jax.Array | None = None,
-    memory: int = DEFAULT_MEMORY,
+    memory: int | None = None,
     mesh: Mesh | None = None,
 ) -> Complexity:
     """Estimate the Rademacher complexity of finitely many functions, from their values.
@@ -40,7 +40,8 @@ def rademacher_finite(
             `memory` is streamed to the device.
         draws: How many sign vectors to draw.
         key: A JAX key; `None` means a fixed one.
-        memory: The cap on each device's scratch memory, in bytes.
+        memory: The cap on each device's scratch memory, in bytes. By default it is 256 MiB on a
+            CPU, and up to 4 GiB on a GPU.
         mesh: Devices to work on. An axis named `"rows"` splits the rows; others split the draws.
 
     Returns:
@@ -51,11 +52,11 @@ def rademacher_finite(
     Rademacher complexity 1 ± 0 (1,024 draws, exact suprema)
     """
     values = _as_matrix(values, "values", "[functions, rows]")
-    resources = Resources(memory, mesh)
+    resources = resources_for(memory, mesh)
     check_request(values.shape[1], draws, resources)
     key = library_key(key, "signs")
     options: SupremaOptions = {"draws": draws, "key": key, "resources": resources}
-    if isinstance(values, np.ndarray) and _streams(values, key, memory):
+    if isinstance(values, np.ndarray) and _streams(values, key, resources.memory):
         result = streamed_matrix_suprema(values, **options)
     else:
         result = matrix_suprema(_whole(values), **options)
@@ -69,7 +70,7 @@ def rademacher_linear(
     norm: float = 2,
     draws: int = 1024,
     key: jax.Array | None = None,
-    memory: int = DEFAULT_MEMORY,
+    memory: int | None = None,
     mesh: Mesh | None = None,
 ) -> Complexity:
     """Estimate the Rademacher complexity of the linear scores w·x with ‖w‖ ≤ `radius`.
@@ -84,7 +85,8 @@ def rademacher_linear(
         norm: The ball's norm: 1, 2 or `math.inf`.
         draws: How many sign vectors to draw.
         key: A JAX key; `None` means a fixed one.
-        memory: The cap on each device's scratch memory, in bytes.
+        memory: The cap on each device's scratch memory, in bytes. By default it is 256 MiB on a
+            CPU, and up to 4 GiB on a GPU.
         mesh: Devices to work on. An axis named `"rows"` splits the rows; others split the draws.
 
     Returns:
@@ -94,13 +96,13 @@ def rademacher_linear(
     Rademacher complexity 1.5 ± 0 (1,024 draws, exact suprema)
     """
     x = _as_matrix(x, "x", "[rows, features]")
-    resources = Resources(memory, mesh)
+    resources = resources_for(memory, mesh)
     check_request(len(x), draws, resources)
     check_norm(norm)
     radius = _as_radius(radius)
     key = library_key(key, "signs")
     options: SupremaOptions = {"draws": draws, "key": key, "resources": resources}
-    if isinstance(x, np.ndarray) and _streams(x, key, memory):
+    if isinstance(x, np.ndarray) and _streams(x, key, resources.memory):
         result = streamed_linear_suprema(x, radius, float(norm), **options)
     else:
         result = linear_suprema(_whole(x), radius, float(norm), **options)

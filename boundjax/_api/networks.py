@@ -142,7 +142,7 @@ def _own_key(posterior: Gaussian, key: jax.Array) -> jax.Array:
     return jax.random.fold_in(key, sum(leaf.view(jnp.uint32).sum() for leaf in leaves))
 
 
-@compiled("passes", "memory")
+@compiled("passes", "memory", may_hurry=False)
 def _sampled_mean(inputs: Inputs, key: jax.Array, passes: int, memory: int) -> jax.Array:
     forward = sampled_forward(inputs.outputs, inputs.posterior, inputs.x[0])
     at_once = min(memory // _bytes_per_draw(forward, key, inputs.x[0]), _MOST_AT_ONCE)

@@ -8,6 +8,7 @@ import numpy as np
 
 from boundjax._api.select import refuse_unusable
 from boundjax._classes.normed import lipschitz_envelope
+from boundjax._classes.parametric import as_it_predicts
 from boundjax._compression.layout import Layout
 from boundjax._compression.training import smooth_nats
 from boundjax._contracts.capabilities import (
@@ -107,7 +108,8 @@ def objective(
 ) -> jax.Array:
     """The penalised training error Q(θ, f, S), to minimise in a training loop of your own.
 
-    It takes the arguments of `penalty`.
+    The model is run as it will predict, so with no dropout and with its batch statistics fixed. To
+    train with either, add `penalty` to a loss of your own. It takes the arguments of `penalty`.
 
     Returns:
         The mean of the loss's surrogate on `data`, plus `penalty`.
@@ -199,7 +201,7 @@ def _risk_and_penalty(
             *([] if n is None else [positive("n", n)]),
         ]
     )
-    method = SRM() if complexity == "rademacher" else Occam()
+    method, params = SRM() if complexity == "rademacher" else Occam(), as_it_predicts(params)
     sample = read_for_model(
         member, params, data, method, loss=loss, labels=labels, q=q, delta=delta
     )
@@ -260,7 +262,8 @@ def read_for_model(
     if reserve_of(member):
         raise ValueError(
             f"{family.names[0]} must first be shaped on rows that are not certified on. Pass "
-            "`model_class.shape(reserved_rows, loss=loss)` in its place."
+            "`model_class.shape(reserved_rows, loss=loss)` in its place, and the rows as "
+            "bj.Split(reserved_rows, other_rows)."
         )
     if isinstance(method, Occam):
         _refuse_infinite_weights(params)

@@ -21,14 +21,15 @@ from boundjax._contracts.protocols import (
     Member,
 )
 from boundjax._data.problem import Task, prepare
-from boundjax._methods.runs import run_one, statuses_before_fitting
+from boundjax._methods.groups import run_one
+from boundjax._methods.runs import statuses_before_fitting
 from boundjax._methods.srm import SignDraws
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.keys import library_key
 from boundjax._numerics.packing import bound_to, is_float, pack, unpack
 from boundjax._numerics.pytrees import PyTree, RawInput, Scalar, pytree, static
 from boundjax._numerics.requirements import enforce, positive, whole
-from boundjax._numerics.resources import DEFAULT_MEMORY, Resources
+from boundjax._numerics.resources import resources_for
 from boundjax._suprema import ascent_suprema, check_request
 from boundjax.bounds import Status
 from boundjax.losses import Loss, Ramp, ZeroOne
@@ -62,7 +63,7 @@ def rademacher(
     key: jax.Array | None = None,
     labels: RawInput = None,
     ascent: Ascent | None = None,
-    memory: int = DEFAULT_MEMORY,
+    memory: int | None = None,
     mesh: jax.sharding.Mesh | None = None,
 ) -> Complexity:
     """Measure how well a model class can fit random noise: its empirical Rademacher complexity.
@@ -88,7 +89,8 @@ def rademacher(
         labels: As for `select`.
         ascent: The settings of gradient ascent. Passing them forces the ascent, even if the class
             has a closed form.
-        memory: The cap on scratch memory, in bytes.
+        memory: The cap on each device's scratch memory, in bytes. By default it is 256 MiB on a
+            CPU, and up to 4 GiB on a GPU.
         mesh: Devices to spread the draws and rows over.
 
     Returns:
@@ -111,7 +113,7 @@ def rademacher(
         key=key,
     )
     task = problem.task
-    check_request(len(task.certify[1]), draws, Resources(memory, mesh))
+    check_request(len(task.certify[1]), draws, resources_for(memory, mesh))
     if ascent is not None:
         settings = [whole("steps", ascent.steps), whole("restarts", ascent.restarts)]
         enforce([*settings, positive("learning_rate", ascent.learning_rate)], "ascent")
@@ -137,7 +139,7 @@ def _estimate(
     return dataclasses.replace(complexity, suprema=suprema, upper=upper)
 
 
-_compiled_estimate = compiled()(_estimate)
+_compiled_estimate = compiled(may_hurry=False)(_estimate)
 
 
 def _complexity_of(

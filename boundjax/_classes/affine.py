@@ -51,14 +51,14 @@ def with_ones(inputs: jax.Array) -> jax.Array:
     return jnp.pad(inputs, ((0, 0), (0, 1)), constant_values=1)
 
 
-def whitening(centred: jax.Array, penalty: Scalar) -> jax.Array:
+def whitening(centred: jax.Array, penalty: Scalar, rows: int | jax.Array) -> jax.Array:
     """A basis in which the Hessian is near a multiple of I; only its diagonal for many columns.
 
     Without it, L-BFGS in float32 stalls on columns that are unscaled or correlated.
     """
-    rows, columns = centred.shape
+    columns = centred.shape[1]
     damping = 8 * penalty / rows
-    diagonal = jnp.square(centred).mean(axis=0) + damping
+    diagonal = jnp.square(centred).sum(axis=0) / rows + damping
     scale = jax.lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
     if columns > _MOST_WHITENED:
         return scale

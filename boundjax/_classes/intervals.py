@@ -12,6 +12,8 @@ from boundjax._classes.thresholds import Thresholded, scan_cuts
 from boundjax._contracts.capabilities import refuse_other_losses
 from boundjax._contracts.complexity import Complexity
 from boundjax._contracts.protocols import Data
+from boundjax._numerics.labels import UNKNOWN
+from boundjax._numerics.padding import real_count, real_rows, without_padding
 from boundjax._numerics.pytrees import PyTree, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement, whole
 from boundjax._numerics.resources import Resources
@@ -56,12 +58,16 @@ class Intervals(Thresholded):
         )
         return dataclasses.replace(self, k=largest, limit=self._most)
 
+    def takes_padding(self, ability: str, rows: int) -> bool:
+        return ability in ("fit", "complexity")
+
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Params:
         """Return the union of intervals that makes the fewest errors on `data`.
 
         Each interval is `starts[i]` < x ≤ `ends[i]`, and may be empty.
         """
-        thresholds, possible, lead = scan_cuts(self._column(data[0]), jnp.asarray(data[1]))
+        y = without_padding(jnp.asarray(data[1]), real_rows(data), UNKNOWN)
+        thresholds, possible, lead = scan_cuts(self._column(data[0]), y)
         places = jnp.arange(len(lead))
 
         def add_interval(closed: jax.Array, _: None) -> tuple[jax.Array, PyTree]:
@@ -97,7 +103,13 @@ class Intervals(Thresholded):
         """The exact suprema of the centred 0-1 loss."""
         refuse_other_losses(self, loss)
         every_k = interval_suprema(
-            self._column(data[0]), data[1] == 1, self.k, draws=draws, key=key, resources=resources
+            self._column(data[0]),
+            data[1] == 1,
+            self.k,
+            real_count(data),
+            draws=draws,
+            key=key,
+            resources=resources,
         )
         return dataclasses.replace(every_k, suprema=every_k.suprema[self._most])
 

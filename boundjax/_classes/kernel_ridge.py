@@ -17,11 +17,17 @@ from boundjax._classes.kernels import (
 )
 from boundjax._classes.scaling import Params, Scaled, mean_and_spread, output_shape
 from boundjax._contracts.protocols import Data
+from boundjax._numerics.chunks import even_chunk, fold_blocks, take
 from boundjax._numerics.factors import cholesky, solve_lower
-from boundjax._numerics.pytrees import Scalar, pytree, static
+from boundjax._numerics.padding import padded_length, real_rows, without_padding
+from boundjax._numerics.pytrees import PyTree, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement, positive
 from boundjax._numerics.settings import full_precision
 from boundjax.losses import Loss
+
+_ENTRIES_AT_ONCE = 2**23
+# The solve grows with the cube of the rows, so beyond these, padding costs more than compiling.
+_MOST_PADDED = 2048
 
 
 @pytree
@@ -69,28 +75,32 @@ class KernelRidge(Scaled):
     def sharing_key(self) -> Hashable:
         return bandwidth_key(self.bandwidth)
 
+    def takes_padding(self, ability: str, rows: int) -> bool:
+        return ability == "fit" and padded_length(rows) <= min(3 * self.centres, _MOST_PADDED)
+
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Params:
         """The params that minimise the penalised squared error on `data`."""
         inputs, carried = self.training_inputs(data)
-        y = jnp.asarray(data[1])
+        y, real = jnp.asarray(data[1]), real_rows(data)
         if loss.labels is not None or loss.predicts == "labels":
             shape = output_shape(loss, y)
             y = 2 * (jax.nn.one_hot(y, *shape) if shape else y > 0) - 1.0
-        mean, _ = mean_and_spread(y.astype(float))
+        mean, _ = mean_and_spread(y.astype(float), real)
         # Up to here, the exact solve takes fewer operations than the approximate one.
         exact = len(inputs) <= 3 * self.centres
         centres = pick_centres(inputs, len(inputs) if exact else self.centres, None)
-        among = self._gram(centres, centres)
+        # A centre that is padding has no kernel with any row, and so gets the weight 0.
+        among = without_padding(without_padding(self._gram(centres, centres), real).T, real)
         # Enough to keep Cholesky's pivots positive through the rounding of the Gram matrix.
         jitter = 1e-6 * jnp.trace(among)
         ridge = jnp.maximum(self.penalty, jitter)
         with full_precision():
             if exact:
-                weights = _solve(among, ridge, y - mean)
+                weights = _solve(among, ridge, without_padding(y - mean, real))
             else:
                 factor = _factor(among, jitter)
-                features = solve_lower(factor, self._gram(inputs, centres).T)
-                whitened = _solve(features @ features.T, ridge, features @ (y - mean))
+                moments, right = self._normal_equations(factor, centres, inputs, y - mean)
+                whitened = _solve(moments, ridge, right)
                 weights = solve_lower(factor, whitened, transposed=True)
         return {"centres": centres, "weights": weights, "intercept": mean} | carried
 
@@ -98,6 +108,20 @@ class KernelRidge(Scaled):
         """The outputs for a batch of rows."""
         inputs = self.inputs(x, params)
         return affine(params, gram(self.kernel, self._length(inputs), inputs, params["centres"]))
+
+    def _normal_equations(
+        self, factor: jax.Array, centres: jax.Array, inputs: jax.Array, y: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """FᵀF and Fᵀy for the whitened features F, of which only a block of rows is ever held."""
+        size = even_chunk(len(inputs), _ENTRIES_AT_ONCE // len(centres))
+
+        def add(sums: tuple[jax.Array, ...], start: jax.Array, fresh: jax.Array) -> PyTree:
+            rows, targets = take((inputs, y), start, size)
+            features = solve_lower(factor, self._gram(rows, centres).T) * fresh
+            return sums[0] + features @ features.T, sums[1] + features @ targets
+
+        empty = jnp.zeros_like(factor), jnp.zeros((len(centres), *y.shape[1:]))
+        return fold_blocks(add, empty, len(inputs), size)
 
     def _gram(self, a: jax.Array, b: jax.Array) -> jax.Array:
         return quick_gram(self.kernel, self._length(a), a, b)

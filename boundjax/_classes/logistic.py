@@ -10,6 +10,7 @@ from boundjax._classes.scaling import Params, mean_and_spread, output_shape, tra
 from boundjax._contracts.protocols import Data
 from boundjax._data.targets import needs_labels
 from boundjax._numerics.descent import minimise_convex
+from boundjax._numerics.padding import real_count, real_rows, without_padding
 from boundjax._numerics.pytrees import Scalar, pytree
 from boundjax._numerics.requirements import Requirement, positive
 from boundjax._numerics.settings import full_precision
@@ -55,13 +56,16 @@ class Logistic(LogisticSampling, HalfSpaces, Affine):
     def trains_on(self, loss: Loss) -> str | None:
         return None if trains_by_log_loss(loss) else "the log loss"
 
+    def takes_padding(self, ability: str, rows: int) -> bool:
+        return ability in ("fit", "particles")
+
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Params:
         """The params that minimise the penalised log loss on `data`."""
         inputs, carried = self.training_inputs(data)
-        rows, shape = len(inputs), output_shape(loss, data[1])
-        mean, _ = mean_and_spread(inputs)
-        centred = inputs - mean
-        basis = jax.lax.stop_gradient(whitening(centred, self.penalty))
+        rows, real, shape = real_count(data), real_rows(data), output_shape(loss, data[1])
+        mean, _ = mean_and_spread(inputs, real)
+        centred = without_padding(inputs - mean, real)
+        basis = jax.lax.stop_gradient(whitening(centred, self.penalty, rows))
 
         def on_centred(whitened: Params) -> Params:
             weights = whitened["weights"]
@@ -71,7 +75,7 @@ class Logistic(LogisticSampling, HalfSpaces, Affine):
 
         def objective(whitened: Params) -> jax.Array:
             params = on_centred(whitened)
-            log_loss = ZeroOne().surrogate(affine(params, centred), data[1]).sum()
+            log_loss = ZeroOne().surrogate(affine(params, centred), data[1]).sum(where=real)
             return (log_loss + self.penalty * jnp.square(params["weights"]).sum() / 2) / rows
 
         start = {"weights": jnp.zeros((inputs.shape[1], *shape)), "intercept": jnp.zeros(shape)}

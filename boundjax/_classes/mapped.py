@@ -44,9 +44,10 @@ class Mapped(Wrapper):
     It can do whatever `inner` can, under every method. Its params are those of `inner`.
 
     Args:
-        features: A JAX function from a batch of rows to their features, which must not depend on
-            the certifying rows. Or an object with `fit` and `transform`, of which a copy is fitted
-            on the training or reserved rows only; the result is then saved by `pickle`.
+        features: A JAX function from a batch of rows to their features. It is given one row at a
+            time, and must not depend on the certifying rows. For features that need statistics,
+            pass an object with `fit` and `transform`: a copy is fitted on the training or reserved
+            rows only, and the result is then saved by `pickle`.
         inner: The class that is fitted on the features.
 
     >>> x = np.linspace(-1, 1, 1000)

@@ -15,6 +15,7 @@ from boundjax._classes.priors import MLPSampling
 from boundjax._classes.scaling import Params, flat, mean_and_spread, output_shape
 from boundjax._contracts.protocols import Data
 from boundjax._numerics.descent import minimise_stochastic
+from boundjax._numerics.padding import padded_like, real_rows
 from boundjax._numerics.pytrees import RawInput, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement, positive, whole
 from boundjax.bounds import layer_peeling_complexity
@@ -89,13 +90,16 @@ class MLP(MLPSampling, Normed):
         )
         return last | {"hidden": hidden}
 
+    def takes_padding(self, ability: str, rows: int) -> bool:
+        return ability == "fit" and rows > self.batch_size
+
     def fit(self, data: Data, *, loss: Loss, key: jax.Array) -> Params:
         """The params after training on `data`."""
         inputs, carried = self.training_inputs(data)
         y = jnp.asarray(data[1])
         # The weights that are trained predict standardised targets.
         has_values = loss.predicts != "labels" and loss.labels is None and y.dtype.kind == "f"
-        origin, unit = mean_and_spread(y) if has_values else (0.0, 1.0)
+        origin, unit = mean_and_spread(y, real_rows(data)) if has_values else (0.0, 1.0)
         size = unit ** (loss.error_power or 0)
 
         def objective(
@@ -117,7 +121,7 @@ class MLP(MLPSampling, Normed):
             objective,
             self.initial_params(data, loss=loss, key=start_key),
             None,
-            (inputs, y),
+            padded_like(data, inputs, y),
             optax.adamw(schedule, weight_decay=self.weight_decay),
             steps=self.steps,
             batch_size=self.batch_size,

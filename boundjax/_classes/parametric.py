@@ -1,6 +1,6 @@
 """Any JAX model, trained by any optax optimiser."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ from jax.tree_util import Partial
 
 from boundjax._classes.normed import contracted, lacks_contraction, lipschitz_envelope
 from boundjax._classes.priors import ParametricSampling
+from boundjax._classes.priors.neighbourhood import is_statistic
 from boundjax._contracts.complexity import Capacity
 from boundjax._contracts.outputs import output_type, scored_labels
 from boundjax._contracts.protocols import Data
@@ -21,7 +22,7 @@ from boundjax._numerics.packing import (
     pack,
     unpack,
 )
-from boundjax._numerics.pytrees import PyTree, RawInput, pytree, static
+from boundjax._numerics.pytrees import PyTree, RawInput, is_traced, pytree, static
 from boundjax._numerics.requirements import Requirement, positive, whole
 from boundjax._numerics.settings import full_precision
 from boundjax.losses import Loss
@@ -217,3 +218,12 @@ def _trained_leaves(
 
     jax.eval_shape(probe, leaves, *arguments)
     return trained
+
+
+def as_it_predicts(params: PyTree) -> PyTree:
+    """A copy of a model in evaluation mode, through whose batch statistics no gradient passes."""
+
+    def copied(path: Sequence[object], leaf: PyTree) -> PyTree:
+        return jax.lax.stop_gradient(leaf) if is_traced(leaf) and is_statistic(path) else leaf
+
+    return _in_mode(jax.tree.map_with_path(copied, params), "eval")

@@ -10,6 +10,7 @@ from boundjax._classes.scaling import Params, mean_and_spread
 from boundjax._contracts.protocols import Data
 from boundjax._numerics.descent import minimise_stochastic
 from boundjax._numerics.factors import constant_svd
+from boundjax._numerics.padding import padded_like, real_count, real_rows, without_padding
 from boundjax._numerics.pytrees import Scalar, pytree
 from boundjax._numerics.requirements import Requirement, positive
 from boundjax._numerics.settings import full_precision
@@ -53,16 +54,23 @@ class Ridge(RidgeSampling, Affine):
     def trains_on(self, loss: Loss) -> str | None:
         return None if loss.error_power == 2 or _follows(loss) else "the squared error"
 
+    def takes_padding(self, ability: str, rows: int) -> bool:
+        return ability == "fit"
+
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Params:
         """The params that minimise the penalised squared error on `data`."""
         inputs, carried = self.training_inputs(data)
-        y = jnp.asarray(data[1], float)
-        (mean, _), (y_mean, _) = mean_and_spread(inputs), mean_and_spread(y)
+        y, real = jnp.asarray(data[1], float), real_rows(data)
+        (mean, _), (y_mean, _) = mean_and_spread(inputs, real), mean_and_spread(y, real)
         with full_precision():
-            weights = _ridge_weights(inputs - mean, y - y_mean, self.penalty)
+            # A row of zeros adds nothing to a least-squares problem.
+            centred = without_padding(inputs - mean, real)
+            weights = _ridge_weights(centred, without_padding(y - y_mean, real), self.penalty)
             offset = y_mean
             if _follows(loss):
-                weights, offset = _refined(inputs - mean, y, weights, offset, self.penalty, loss)
+                weights, offset = _refined(
+                    padded_like(data, centred, y), weights, offset, self.penalty, loss
+                )
             return {"weights": weights, "intercept": offset - mean @ weights} | carried
 
 
@@ -71,20 +79,20 @@ def _follows(loss: Loss) -> bool:
 
 
 def _refined(
-    centred: jax.Array,
-    y: jax.Array,
+    data: Data,
     weights: jax.Array,
     offset: jax.Array,
     penalty: Scalar,
     loss: Loss,
 ) -> tuple[jax.Array, jax.Array]:
     """The weights and the offset after descent on the loss's surrogate from least squares."""
+    (centred, y), real = data, real_rows(data)
     start = centred @ weights + offset
-    squares = jnp.square(start - y).mean() + 1e-30
+    squares = jnp.square(start - y).mean(where=real) + 1e-30
     # Steps are taken in units of the residuals, along uncorrelated combinations of the columns.
-    basis = jnp.sqrt(squares) * whitening(centred, penalty)
+    basis = jnp.sqrt(squares) * whitening(centred, penalty, real_count(data))
     # The surrogate is rescaled to the squared error's size, so that the penalty keeps its meaning.
-    size = jnp.abs(loss.surrogate(start, y).mean()) + 1e-30
+    size = jnp.abs(loss.surrogate(start, y).mean(where=real)) + 1e-30
 
     def moved(shift: jax.Array) -> tuple[jax.Array, jax.Array]:
         change = basis @ shift[:-1] if basis.ndim == 2 else basis * shift[:-1]
@@ -94,8 +102,10 @@ def _refined(
         shift: jax.Array, state: None, batch: Data, key: jax.Array | None
     ) -> tuple[jax.Array, None]:
         weights, offset = moved(shift)
-        risk = loss.surrogate(batch[0] @ weights + offset, batch[1]).mean()
-        return risk / size + penalty * jnp.square(weights).sum() / (len(y) * squares), state
+        risk = loss.surrogate(batch[0] @ weights + offset, batch[1]).mean(where=real_rows(batch))
+        return risk / size + penalty * jnp.square(weights).sum() / (
+            real_count(data) * squares
+        ), state
 
     optimizer = optax.adam(optax.cosine_decay_schedule(0.05, _STEPS))
     none = jnp.zeros(len(weights) + 1)
@@ -103,13 +113,13 @@ def _refined(
         objective,
         none,
         None,
-        (centred, y),
+        data,
         optimizer,
         steps=_STEPS,
         batch_size=1024,
         key=jax.random.key(0),
     )
-    after, before = (objective(each, None, (centred, y), None)[0] for each in (shift, none))
+    after, before = (objective(each, None, data, None)[0] for each in (shift, none))
     return moved(jnp.where(after < before, shift, none))
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from boundjax._contracts.protocols import SMALL_RESERVE, Data
+from boundjax._numerics.padding import real_rows
 from boundjax._numerics.pytrees import FROM_ROWS, PyTree, Scalar, is_traced, pytree, static
 from boundjax._numerics.settings import float_dtype
 from boundjax.losses import ClassificationLoss, Loss
@@ -38,7 +39,7 @@ class Scaled:
         """
         if not self.standardize or self.scaler is not None or data is None:
             return self
-        return dataclasses.replace(self, scaler=mean_and_spread(flat(data[0])))
+        return dataclasses.replace(self, scaler=mean_and_spread(flat(data[0]), real_rows(data)))
 
     def inputs(self, x: jax.Array, params: Params | None = None) -> jax.Array:
         """The features that the weights multiply.
@@ -72,16 +73,17 @@ def flat(x: jax.Array) -> jax.Array:
     return x.reshape(len(x), -1)
 
 
-def mean_and_spread(values: jax.Array) -> Scaler:
+def mean_and_spread(values: jax.Array, real: jax.Array | None = None) -> Scaler:
     """The mean and standard deviation of each column; a constant one gets its value, and 1."""
     # Squares could overflow or underflow, so values are first scaled, exactly, by a power of 2.
     _, exponent = jnp.frexp(jax.lax.stop_gradient(jnp.abs(values).max(axis=0)))
     limit = jnp.finfo(float_dtype()).maxexp - 4
     unit = jnp.ldexp(jnp.ones((), float), exponent.clip(-limit, limit))
     offsets = values / unit - values[0] / unit
-    variance = offsets.var(axis=0)
+    where = None if real is None else real.reshape(-1, *[1] * (values.ndim - 1))
+    variance = offsets.var(axis=0, where=where)
     spread = jnp.where(variance > 0, unit * jnp.sqrt(jnp.where(variance > 0, variance, 1)), 1)
-    return values[0] + unit * offsets.mean(axis=0), spread
+    return values[0] + unit * offsets.mean(axis=0, where=where), spread
 
 
 def output_shape(loss: Loss, y: jax.Array) -> tuple[int, ...]:

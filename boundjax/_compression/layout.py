@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from boundjax._compression.code import integer_nats
+from boundjax._data.estimators import has_seen_rows, values_read
 from boundjax._numerics.packing import is_array, is_float, is_key, is_traceable
 from boundjax._numerics.pytrees import PyTree, Scalar
 from boundjax._sampling.gaussian import hide_settings
@@ -110,6 +111,12 @@ def _without_randomness(leaf: PyTree) -> PyTree:
 
 
 def _other_nats(path: str, leaf: PyTree) -> Scalar:
+    if callable(leaf) and (has_seen_rows(leaf) or any(map(is_array, values_read(leaf)))):
+        raise TypeError(
+            f"params{path} is a function that holds arrays or a fitted model, which the code does "
+            "not cover. If the rows did not shape them, move the function into apply; otherwise "
+            "make them arrays in params."
+        )
     if callable(leaf) or is_key(leaf) or (is_array(leaf) and not leaf.size):
         return 0.0
     if isinstance(leaf, bool) or (is_array(leaf) and leaf.dtype == bool):

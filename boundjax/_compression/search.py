@@ -24,6 +24,7 @@ from boundjax._numerics.interrupts import repeat
 from boundjax._numerics.packing import pack
 from boundjax._numerics.pytrees import PyTree, Scalar
 from boundjax._numerics.resources import largest_array
+from boundjax._numerics.rounding import as_float
 from boundjax.bounds import pac_bayes_objective
 
 # The steps that rounding tries, as exponents relative to each array's typical size.
@@ -62,7 +63,10 @@ class Search:
         return len(self.task.certify[1])
 
     def vector(self, coded: Coded) -> jax.Array:
-        return coded.levels * self.layout.spread(step_sizes(coded.exponents))
+        # Through integers, because a float 0 has a sign that the code does not pay for.
+        return as_float(coded.levels.astype(jnp.int32)) * self.layout.spread(
+            step_sizes(coded.exponents)
+        )
 
     def nats(self, coded: Coded) -> jax.Array:
         return code_nats(self.layout.arrays(coded.levels), coded.exponents) + self.layout.fixed_nats

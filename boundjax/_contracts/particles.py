@@ -64,7 +64,9 @@ class Request:
     count: int = static()
     mesh: Mesh | None = static(default=None)
 
-    def beta_for(self, risk: jax.Array, kl: jax.Array, rows: int, loss: Loss) -> jax.Array:
+    def beta_for(
+        self, risk: jax.Array, kl: jax.Array, rows: int | jax.Array, loss: Loss
+    ) -> jax.Array:
         """Return `beta`, or if it is `None`, the β that minimises the bound near this posterior.
 
         The posterior has the empirical risk `risk` under `loss` on `rows` rows, and the divergence
@@ -76,6 +78,6 @@ class Request:
         by_risk, by_kl = jax.grad(self.objective, (0, 1))((risk - low) / (high - low), kl, rows)
         return jax.lax.stop_gradient(by_risk / by_kl / rows / (high - low))
 
-    def objective(self, risk: jax.Array, kl: jax.Array, rows: int) -> jax.Array:
+    def objective(self, risk: jax.Array, kl: jax.Array, rows: int | jax.Array) -> jax.Array:
         """Approximate the bound of a posterior, whose `risk` is on the scale [0, 1]."""
         return pac_bayes_objective(risk, jnp.maximum(kl, 0), n=rows, delta=self.delta)

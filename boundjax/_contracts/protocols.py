@@ -152,6 +152,13 @@ class HasCodedPart(ModelClass, Protocol):
         """Return the params that `apply` needs, and a centre to code them around or `None`."""
 
 
+class TakesPadding(ModelClass, Protocol):
+    """A built-in class that leaves out the padding of `Padded` rows."""
+
+    def takes_padding(self, ability: str, rows: int, /) -> bool:
+        """Return whether it does for `"fit"`, `"complexity"` or `"particles"` on so many rows."""
+
+
 class TakesPrior(ModelClass, Protocol):
     """A class whose prior needs reserved rows, which it asks for only under `Gibbs`."""
 

@@ -75,19 +75,30 @@ def has_seen_rows(value: RawInput, depth: int = 0) -> bool:
     return any(has_seen_rows(part, inner_depth) for part in _parts(value))
 
 
-def _reads_fitted_estimator(function: types.FunctionType) -> bool:
-    cells = [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
-    named = [function.__globals__.get(name) for name in _globals_read(function.__code__)]
-    read = [
-        *cells,
-        *named,
-        *(function.__defaults__ or ()),
-        *(function.__kwdefaults__ or {}).values(),
-    ]
+def values_read(function: RawInput) -> list[object]:
+    """What a function reads besides its arguments: closures, defaults, globals and their items."""
+    function = inspect.unwrap(function)
+    if isinstance(function, types.FunctionType):
+        cells = [
+            cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()
+        ]
+        named = [function.__globals__.get(name) for name in _globals_read(function.__code__)]
+        read = [
+            *cells,
+            *named,
+            *(function.__defaults__ or ()),
+            *(function.__kwdefaults__ or {}).values(),
+        ]
+    else:
+        read = [*_parts(function), *getattr(function, "__dict__", {}).values()]
     inside = (
         part for each in read if isinstance(each, list | tuple | dict) for part in _parts(each)
     )
-    return any(map(_is_fitted_estimator, [*read, *inside]))
+    return [*read, *inside]
+
+
+def _reads_fitted_estimator(function: types.FunctionType) -> bool:
+    return any(map(_is_fitted_estimator, values_read(function)))
 
 
 @functools.lru_cache(256)

@@ -1,14 +1,17 @@
 """Which rows may shape and train a model, and which certify it."""
 
 import dataclasses
+import math
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from boundjax._data.arrays import unpack_pair
 from boundjax._data.tables import take_rows
 from boundjax._numerics.compiling import compiled
-from boundjax._numerics.pytrees import Array, RawInput, is_traced, pytree
+from boundjax._numerics.padding import padded_length
+from boundjax._numerics.pytrees import Array, PyTree, RawInput, is_traced, pytree
 
 
 @pytree
@@ -77,11 +80,28 @@ def random_split(rows: int, fit_share: float, key: jax.Array) -> tuple[Array, Ar
     if rows < 2:
         raise ValueError("data has 1 row, but it takes at least 2: one to fit and one to certify.")
     fitting = rows - min(max(round(rows * (1 - fit_share)), 1), rows - 1)
-    shuffled = _shuffled(key, rows)
-    order = shuffled if is_traced(shuffled) else np.asarray(shuffled)
+    order = _shuffled(key, rows)
     return order[:fitting], order[fitting:]
 
 
-@compiled("rows")
-def _shuffled(key: jax.Array, rows: int) -> jax.Array:
-    return jax.random.permutation(key, rows)
+def _shuffled(key: jax.Array, rows: int) -> Array:
+    """A uniform permutation, by sorting random words in enough rounds that ties do not matter.
+
+    NumPy sorts known words, so that no program is compiled for each number of rows.
+    """
+    rounds = math.ceil(3 * math.log(rows) / math.log(2**32 - 1))
+    words = _random_words(key, rounds, padded_length(rows, coarse=rows < 2**16))
+    xp: PyTree = jnp if is_traced(words) else np
+    order = xp.arange(rows, dtype=np.int32)
+    for each in words:
+        order = order[xp.argsort(xp.asarray(each)[:rows], stable=True)]
+    return order
+
+
+@compiled("rounds", "length")
+def _random_words(key: jax.Array, rounds: int, length: int) -> list[jax.Array]:
+    words = []
+    for _ in range(rounds):
+        key, own = jax.random.split(key)
+        words.append(jax.random.bits(own, (length,), jnp.uint32))
+    return words

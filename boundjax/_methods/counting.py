@@ -8,13 +8,12 @@ from boundjax._contracts.capabilities import can, missing_for
 from boundjax._contracts.outputs import losses_of, outputs_of, portable
 from boundjax._contracts.protocols import Climbable, HasGrowth, IsFinite, ModelClass
 from boundjax._data.problem import Problem, Task
-from boundjax._methods.holdout import summarised
 from boundjax._methods.runs import Runs, run_classes
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.pytrees import Array, PyTree, Scalar
 from boundjax._numerics.rounding import as_float, round_up
 from boundjax._numerics.status import Status, first_fault
-from boundjax.bounds import GHOSTS, Certificate, counting_certificate
+from boundjax.bounds import GHOSTS, Certificate, counting_certificate, summarise_losses
 from boundjax.losses import Loss
 
 
@@ -52,7 +51,7 @@ def _train_and_count(member: ModelClass, task: Task) -> tuple[PyTree, _Count]:
             cast(HasGrowth, member).log_growth((1 + GHOSTS) * len(y), x, loss),
             False,
         )
-    empirical, summary, _ = summarised(wrong, loss, "binomial")
+    empirical, summary, _ = summarise_losses(wrong, len(y), 0.0, 1.0, "binomial")
     count = _Count(empirical, summary["errors"], round_up(log_count), as_float(finite), diverged)
     return portable(member, params), count
 

@@ -22,13 +22,15 @@ from boundjax._contracts.protocols import (
     TakesPrior,
 )
 from boundjax._data.problem import Problem, Task
-from boundjax._methods.holdout import resolve_inequality, summarised
+from boundjax._methods.groups import stack
+from boundjax._methods.holdout import resolve_inequality
 from boundjax._methods.method import Method, Outcome, reserve_requirement
-from boundjax._methods.runs import Runs, run_classes, stack
+from boundjax._methods.runs import Runs, run_padded
 from boundjax._numerics.compiling import compiled
+from boundjax._numerics.padding import real_count
 from boundjax._numerics.pytrees import Array, PyTree, Scalar, is_traced, pytree, static
 from boundjax._numerics.requirements import Requirement, enforce, one_of, positive, whole
-from boundjax._numerics.rounding import epsilon
+from boundjax._numerics.rounding import epsilon, upper_mean_of_first
 from boundjax._numerics.settings import float_dtype
 from boundjax._numerics.status import first_fault
 from boundjax._results.assumptions import assumptions_for
@@ -41,6 +43,7 @@ from boundjax.bounds import (
     Status,
     rank_by_bound,
     round_up,
+    summarise_losses,
     tandem_certificate,
     upper_mean,
 )
@@ -130,7 +133,7 @@ class Gibbs(Method):
             beta = min(float(beta), float(np.finfo(float_dtype()).max))
         request = Request(beta, task.delta, self.particles, self.mesh)
         inequality = self._inequality(problem)
-        runs = run_classes(problem, _sample_and_score, _Job(request, inequality))
+        runs = run_padded(problem, "particles", _sample_and_score, _Job(request, inequality))
         scored = _gather_scores(runs, problem, inequality)
         numbers, certificates, columns = _summarise(
             scored,
@@ -186,7 +189,7 @@ class _Scores(NamedTuple):
 def _sample_and_score(
     member: ModelClass, task: Task, job: _Job
 ) -> tuple[Particles, _Scores, jax.Array]:
-    (x, y), loss = task.certify, task.loss
+    (x, y), loss, rows = task.certify, task.loss, real_count(task.certify)
     particles = cast(HasParticles, member).particles(
         task.certify, loss=loss, key=task.key, request=job.request
     )
@@ -197,7 +200,14 @@ def _sample_and_score(
 
     def score(model: PyTree) -> tuple[PyTree, ...]:
         losses, diverged = losses_of(loss, row_outputs(member.apply, model, x), y)
-        return *summarised(losses, loss, job.inequality), diverged
+        risk, summary, in_range = summarise_losses(losses, rows, *loss.range, job.inequality)
+        # Errors are counted exactly, which also spares the longer way to a mean.
+        return (
+            upper_mean_of_first(losses, rows) if losses.dtype == bool else risk,
+            summary,
+            in_range,
+            diverged,
+        )
 
     block = max(BLOCK, _LOSSES_AT_ONCE // len(y)) if _is_exact(particles) else BLOCK
     risks, summaries, in_range, diverged = map_particles(

@@ -5,20 +5,31 @@ from typing import ClassVar, cast
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from boundjax._contracts.outputs import losses_of, outputs_of, portable
 from boundjax._contracts.protocols import Data, ModelClass
 from boundjax._data.problem import Problem, Task
 from boundjax._methods.method import Method, Outcome
-from boundjax._methods.runs import Runs, run_classes
+from boundjax._methods.runs import Runs, run_padded
+from boundjax._numerics.chunks import map_in_chunks
 from boundjax._numerics.compiling import compiled
-from boundjax._numerics.pytrees import Array, Flag, PyTree, Scalar, pytree, static
+from boundjax._numerics.padding import padded_length, with_padding
+from boundjax._numerics.pytrees import Array, Flag, PyTree, Scalar, is_traced, pytree, static
 from boundjax._numerics.requirements import Requirement, one_of, probability
-from boundjax._numerics.rounding import to_unit, upper_mean
-from boundjax.bounds import Certificate, Status, histogram, holdout_certificate, rank_by_bound
+from boundjax._numerics.rounding import check_length
+from boundjax.bounds import (
+    Certificate,
+    Status,
+    holdout_of_first,
+    rank_by_bound,
+)
 from boundjax.losses import Bounded, Loss
 
 INEQUALITIES = ("auto", "hoeffding", "kl", "binomial", "betting")
+
+_LOSSES_AT_ONCE = 2**21
+_MOST_PADDED = 2**20
 
 
 @pytree
@@ -63,13 +74,17 @@ class Holdout(Method):
         ]
 
     def run(self, problem: Problem) -> Outcome:
-        return judge(problem, run_classes(problem, _train_and_validate), self.inequality)
+        return judge(problem, run_padded(problem, "fit", _train_and_validate), self.inequality)
 
 
 def judge(problem: Problem, runs: Runs, inequality: str) -> Outcome:
     """Certify models from runs whose results are `(params, (losses, diverged))`."""
-    loss = problem.task.loss
-    losses, diverged = runs.stacked(lambda result: result[1])
+    loss, rows = problem.task.loss, len(problem.task.certify[1])
+
+    def real_part(losses: jax.Array) -> Array:
+        return losses if is_traced(losses) else np.asarray(losses)[:rows]
+
+    losses, diverged = runs.stacked(lambda result: (real_part(result[1][0]), result[1][1]))
     certificates, criterion = certify_candidates(
         losses,
         runs.status,
@@ -98,7 +113,6 @@ def _train_and_validate(
     return params, losses_of(task.loss, outputs_of(member, params, x), y)
 
 
-@compiled("inequality")
 def certify_candidates(
     losses: Array,
     status: jax.Array,
@@ -112,29 +126,40 @@ def certify_candidates(
 ) -> tuple[Certificate, jax.Array]:
     """A certificate for each row of `losses`, and the criterion to choose among them by."""
     chex.assert_shape([status, weights], (len(losses),))
+    losses, n = padded_losses(losses)
+    return _certify_padded(losses, n, status, diverged, weights, delta, low, high, inequality)
 
-    def certify(losses: Array, status: jax.Array, q: Array) -> Certificate:
+
+def padded_losses(losses: Array) -> tuple[Array, int]:
+    """Known losses in one of a few lengths, so that few programs are compiled, and their count."""
+    n = check_length("losses", losses.shape[-1])
+    if is_traced(losses) or n > _MOST_PADDED:
+        return losses, n
+    length = padded_length(n, coarse=losses.size <= _LOSSES_AT_ONCE // 4)
+    return with_padding(losses, length, axis=-1), n
+
+
+@compiled("inequality")
+def _certify_padded(
+    losses: Array,
+    n: int,
+    status: jax.Array,
+    diverged: Flag,
+    weights: Array,
+    delta: Scalar,
+    low: Scalar,
+    high: Scalar,
+    inequality: str,
+) -> tuple[Certificate, jax.Array]:
+    def certify(candidate: tuple[jax.Array, ...]) -> Certificate:
+        losses, status, q = candidate
         losses = jnp.where(status == Status.OK, losses, high)
-        return holdout_certificate(
-            losses, delta=delta, q=q, low=low, high=high, inequality=inequality
-        ).voided(status)
+        certificate = holdout_of_first(
+            losses, n, delta=delta, q=q, low=low, high=high, inequality=inequality
+        )
+        return certificate.voided(status)
 
     status = jnp.where((status == Status.OK) & diverged, Status.FIT_FAILED, status)
-    certificates = jax.vmap(certify)(losses, status, weights)
+    at_once = min(_LOSSES_AT_ONCE // losses.shape[1], 1024)
+    certificates = map_in_chunks(certify, (losses, status, weights), at_once)
     return certificates, rank_by_bound(certificates)
-
-
-def summarised(
-    losses: jax.Array, loss: Loss, inequality: str
-) -> tuple[jax.Array, dict[str, jax.Array], jax.Array]:
-    """One model's mean loss, what else the inequality reads, and whether all lay in the range."""
-    low, high = (jnp.asarray(end, float) for end in loss.range)
-    in_range = (losses >= low) & (losses <= high)
-    if losses.dtype != bool:
-        losses = jnp.where(in_range, losses, high)
-    summary = {}
-    if inequality == "binomial":
-        summary["errors"] = losses.sum(dtype=jnp.int32)
-    elif inequality == "betting":
-        summary["histogram"] = histogram(to_unit(losses, low, high))
-    return upper_mean(losses), summary, in_range.all()

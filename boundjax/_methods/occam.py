@@ -13,7 +13,7 @@ from boundjax._contracts.capabilities import can, missing_for, on_host
 from boundjax._contracts.outputs import losses_of, outputs_of
 from boundjax._contracts.protocols import Climbable, Data, HasCodedPart, HasSuprema, ModelClass
 from boundjax._data.problem import Problem, Task
-from boundjax._methods.holdout import resolve_inequality, summarised
+from boundjax._methods.holdout import resolve_inequality
 from boundjax._methods.method import Method, Outcome, reserve_requirement
 from boundjax._methods.runs import Runs, run_classes
 from boundjax._numerics.compiling import compiled
@@ -22,7 +22,7 @@ from boundjax._numerics.pytrees import Array, PyTree, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement, whole
 from boundjax._numerics.rounding import round_up
 from boundjax._numerics.status import Status, first_fault
-from boundjax.bounds import Certificate, description_certificate, rank_by_bound
+from boundjax.bounds import Certificate, description_certificate, rank_by_bound, summarise_losses
 from boundjax.losses import Loss
 
 
@@ -152,7 +152,7 @@ def _best_of(member: ModelClass, search: Search, vectors: jax.Array) -> tuple[Py
     # The barrier makes the weights that are scored the very ones that are returned.
     params = jax.lax.optimization_barrier(pack(search.model(search.vector(coded))))
     losses, diverged = losses_of(loss, outputs_of(member, params, x), y)
-    empirical, summary, in_range = summarised(losses, loss, _inequality(loss))
+    empirical, summary, in_range = summarise_losses(losses, len(y), *loss.range, _inequality(loss))
     status = first_fault(
         (jnp.isfinite(vectors[0]).all() & ~diverged, Status.FIT_FAILED),
         (in_range, Status.BAD_LOSSES),

@@ -1,38 +1,36 @@
 """Run a method's work on every class, batching similar classes and isolating failures."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
 
 from boundjax._contracts.capabilities import (
-    Wrapper,
     aligned,
     can,
     on_host,
     requirements_of,
-    shaped_on,
-    sharing_key_of,
 )
-from boundjax._contracts.protocols import ModelClass, Shapeable
+from boundjax._contracts.protocols import ModelClass, TakesPadding
 from boundjax._data.problem import Problem, Task
-from boundjax._numerics.compiling import compiled
-from boundjax._numerics.interrupts import StopSignal, is_ready, stopping_on, wait_for
+from boundjax._methods.groups import Run, Started, Work, groups_of, stack, start_group
+from boundjax._numerics.compiling import compiling_ahead, holds_users_code
+from boundjax._numerics.interrupts import StopSignal, is_ready
 from boundjax._numerics.messages import error_text, printable
-from boundjax._numerics.packing import is_traceable, pack, unpack
+from boundjax._numerics.padding import padded
 from boundjax._numerics.pytrees import PyTree, is_ours, is_traced, under_jit
 from boundjax._numerics.requirements import enforce
-from boundjax._numerics.settings import full_precision
 from boundjax._numerics.status import first_fault
 from boundjax.bounds import Status
 
-Work = Callable[..., PyTree]
-Run = tuple[ModelClass, PyTree]
-
 QUIET_SECONDS = 2
+# So many groups of classes are compiled side by side, before the first one runs.
+_COMPILED_AHEAD = 4
+# On longer tables, the padding would cost more time than compiling does.
+_MOST_PADDED = 2**14
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,10 +64,6 @@ class Runs:
         return jax.tree.map(stack, *(spare if each is None else each for each in parts))
 
 
-def stack(*arrays: PyTree) -> PyTree:
-    return jnp.stack(arrays) if is_traced(arrays) else np.stack(arrays)
-
-
 def run_classes(problem: Problem, work: Work, *arguments: PyTree) -> Runs:
     """Do a method's work on every class, with batching, progress and the handling of failures.
 
@@ -96,8 +90,13 @@ def run_classes(problem: Problem, work: Work, *arguments: PyTree) -> Runs:
     >>> result = bj.select([bj.Stumps()], (x, x > 0.5), method=Least())
     1.0
     """
+    return run_padded(problem, None, work, *arguments)
+
+
+def run_padded(problem: Problem, ability: str | None, work: Work, *arguments: PyTree) -> Runs:
+    """`run_classes` for work that can take `Padded` rows, and uses this ability of a class."""
     members = aligned(problem.family.members)
-    done, thrown = _run_all(problem, members, work, arguments)
+    done, thrown = _run_all(problem, members, ability, work, arguments)
     if not done:
         position, first = next(iter(thrown.items()))
         name = printable(problem.family.names[position])
@@ -127,7 +126,11 @@ def statuses_before_fitting(problem: Problem) -> list[jax.Array]:
 
 
 def _run_all(
-    problem: Problem, members: Sequence[ModelClass], work: Work, arguments: tuple[PyTree, ...]
+    problem: Problem,
+    members: Sequence[ModelClass],
+    ability: str | None,
+    work: Work,
+    arguments: tuple[PyTree, ...],
 ) -> tuple[dict[int, Run], dict[int, Exception]]:
     """The finished runs and the errors, each by the position of its class."""
     done: dict[int, Run] = {}
@@ -135,158 +138,73 @@ def _run_all(
     traced = under_jit() or is_traced(problem.task, members, arguments)
     signal = None if traced else StopSignal()
 
-    def fail(group: Sequence[int], error: Exception) -> None:
-        thrown.update(dict.fromkeys(group, error))
-        for position in group:
-            done.pop(position, None)
+    running: dict[tuple[int, ...], Started] = {}
 
-    def finish(group: Sequence[int]) -> None:
+    groups = [*map(tuple, groups_of(members))]
+
+    def start(group: tuple[int, ...]) -> Started:
+        task = _task_for(problem, members[group[0]], None if traced else ability)
+        return start_group(work, [members[position] for position in group], task, arguments, signal)
+
+    def finish(group: tuple[int, ...]) -> None:
         try:
-            wait_for([done.get(position) for position in group])
+            done.update(zip(group, running[group].runs(), strict=True))
         except Exception as error:  # JAX reports running out of memory only once it is waited for.
-            fail(group, error)
+            thrown.update(dict.fromkeys(group, error))
+        del running[group]
         bar.update(len(group))
 
     with progress_bar(len(members), "class", silent=traced or not problem.progress) as bar:
         try:
-            running: Sequence[int] = ()
-            for group in _groups(members):
+            for group in (
+                [] if traced or len(groups) == 1 or not is_ours(work) else groups[:_COMPILED_AHEAD]
+            ):
+                member = members[group[0]]
+                if not (
+                    on_host(member) or holds_users_code((member, problem.task.loss, arguments))
+                ):
+                    with compiling_ahead(), contextlib.suppress(Exception):
+                        start(group)
+            for group in groups:
+                earlier = list(running)
                 try:
-                    task = problem.task_for(members[group[0]])
-                    runs = _run_group(work, [members[i] for i in group], task, arguments, signal)
-                    done.update(zip(group, runs, strict=True))
+                    running[group] = start(group)
                 except Exception as error:
-                    fail(group, error)
+                    thrown.update(dict.fromkeys(group, error))
+                    bar.update(len(group))
                 # Waiting one group behind lets the next one compile while this one computes.
-                finish(running)
-                running = group
-            finish(running)
+                for each in earlier:
+                    finish(each)
+            for group in list(running):
+                finish(group)
         except KeyboardInterrupt:
-            done = {position: run for position, run in done.items() if is_ready(run)}
+            ready = [group for group, started in running.items() if is_ready(started.found)]
             if signal is not None:
                 signal.set()
-            for position in list(done):
-                finish([position])
+            for group in ready:
+                finish(group)
             if traced or not done:
                 raise
     return done, thrown
+
+
+def _task_for(problem: Problem, member: ModelClass, ability: str | None) -> Task:
+    """A class's task, padded if that spares compiling again for a slightly longer table."""
+    task = problem.task_for(member)
+    if ability is None or not can(member, TakesPadding) or holds_users_code((member, task.loss)):
+        return task
+    rows = len((task.fit if ability == "fit" and task.fit else task.certify)[1])
+    if rows > _MOST_PADDED or not member.takes_padding(ability, rows):
+        return task
+    return dataclasses.replace(
+        task, fit=task.fit and padded(task.fit), certify=padded(task.certify)
+    )
 
 
 def progress_bar(total: int, unit: str, *, silent: bool) -> tqdm:
     """A bar that shows only on a terminal, and only once the work has taken a while."""
     disable = True if silent else None
     return tqdm(total=total, unit=unit, leave=False, delay=QUIET_SECONDS, disable=disable)
-
-
-def _groups(members: Sequence[ModelClass]) -> list[list[int]]:
-    groups: dict[Hashable, list[int]] = {}
-    for position, member in enumerate(members):
-        leaves, structure = jax.tree.flatten(member)
-        signature: Hashable = position
-        if not on_host(member):
-            shapes = tuple(map(_kind, leaves))
-            signature = (type(member), structure, shapes, sharing_key_of(member))
-        groups.setdefault(signature, []).append(position)
-    return list(groups.values())
-
-
-def _kind(leaf: PyTree) -> Hashable:
-    """What must agree for two leaves to be stacked."""
-    if not is_traceable(leaf):
-        return id(leaf)
-    return np.shape(leaf), getattr(leaf, "dtype", None) if np.ndim(leaf) else None
-
-
-def _run_group(
-    work: Work,
-    members: Sequence[ModelClass],
-    task: Task,
-    arguments: tuple[PyTree, ...],
-    signal: StopSignal | None,
-) -> list[Run]:
-    first = members[0]
-    if on_host(first) and isinstance(first, Wrapper):
-        runs: list[tuple[ModelClass | None, PyTree]] = [
-            _run_inside(work, first, task, arguments, signal)
-        ]
-    elif on_host(first):
-        runs = [run_one(work, first, task, arguments)]
-    else:
-        # A leaf that all the classes share stays out of the vmap, and so does whatever is computed
-        # from such leaves alone: a scaler, a Gram matrix, a factorisation.
-        columns = list(zip(*map(jax.tree.leaves, members), strict=True))
-        axes = tuple(None if _all_same(column) else 0 for column in columns)
-        leaves = [
-            c[0] if axis is None else stack(*c) for c, axis in zip(columns, axes, strict=True)
-        ]
-        stacked = jax.tree.unflatten(jax.tree.structure(first), leaves)
-        # A user's class could keep the signal's tracer in a `jit` of its own, and leak it.
-        stop = signal.array if signal is not None and is_ours(type(first)) else None
-        packed = _run_stacked(work, axes, len(members), stacked, task, arguments, stop)
-        runs = [(unpack(shaped), unpack(result)) for shaped, result in packed]
-    return [
-        (member if shaped is None else shaped, result)
-        for member, (shaped, result) in zip(members, runs, strict=True)
-    ]
-
-
-def _run_inside(
-    work: Work,
-    wrapper: PyTree,
-    task: Task,
-    arguments: tuple[PyTree, ...],
-    signal: StopSignal | None,
-) -> Run:
-    """Map the rows once, in plain Python, so that the work on the inner class can be compiled."""
-    wrapper, fit = wrapper.fit_map(task.fit, task.key)
-    task = dataclasses.replace(
-        task, fit=fit, certify=(wrapper.inner_rows(task.certify[0]), task.certify[1])
-    )
-    ((inner, result),) = _run_group(work, [wrapper.inner], task, arguments, signal)
-    return dataclasses.replace(wrapper, inner=inner), result
-
-
-def _all_same(column: Sequence[object]) -> bool:
-    first = column[0]
-    return all(
-        leaf is first or (type(leaf) is type(first) is float and leaf == first) for leaf in column
-    )
-
-
-@compiled("work", "axes", "count")
-def _run_stacked(
-    work: Work,
-    axes: tuple[int | None, ...],
-    count: int,
-    stacked: ModelClass,
-    task: Task,
-    arguments: tuple[PyTree, ...],
-    stop: jax.Array | None,
-) -> list[tuple[PyTree, PyTree]]:
-    leaves, structure = jax.tree.flatten(stacked)
-
-    def run(*leaves: PyTree) -> tuple[PyTree, ...]:
-        with stopping_on(stop):
-            parts = run_one(work, jax.tree.unflatten(structure, leaves), task, arguments)
-        # A model may hold functions, as Equinox's do, and those cannot leave `jit` as leaves.
-        return tuple(p if all(map(is_traceable, jax.tree.leaves(p))) else pack(p) for p in parts)
-
-    if 0 not in axes:
-        return [run(*leaves)] * count
-    results, layout = jax.tree.flatten(jax.vmap(run, in_axes=axes)(*leaves))
-    columns = [jnp.unstack(result) for result in results]
-    return [jax.tree.unflatten(layout, [column[i] for column in columns]) for i in range(count)]
-
-
-def run_one(
-    work: Work, member: ModelClass, task: Task, arguments: tuple[PyTree, ...]
-) -> tuple[ModelClass | None, PyTree]:
-    """The class as shaped, or `None` if it needs no shaping, and the result of the work on it."""
-    shaping_key, key = jax.random.split(task.key)
-    task = dataclasses.replace(task, key=key)
-    with full_precision():
-        shaped = shaped_on(member, task.fit, task.loss, shaping_key)
-        return shaped if can(member, Shapeable) else None, work(shaped, task, *arguments)
 
 
 def _detached(member: ModelClass) -> ModelClass:

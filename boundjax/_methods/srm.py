@@ -12,12 +12,14 @@ from boundjax._contracts.protocols import Climbable, Data, HasCapacity, HasSupre
 from boundjax._data.problem import Problem, Task
 from boundjax._methods.counting import fit_and_count, lacks_growth
 from boundjax._methods.method import Method, Outcome, reserve_requirement
-from boundjax._methods.runs import Runs, run_classes
+from boundjax._methods.runs import Runs, run_padded
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.keys import library_key
+from boundjax._numerics.padding import real_count
 from boundjax._numerics.pytrees import Array, PyTree, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement, enforce, one_of, positive, whole
-from boundjax._numerics.resources import DEFAULT_MEMORY, Resources
+from boundjax._numerics.resources import resources_for
+from boundjax._numerics.rounding import upper_mean_of_first
 from boundjax._numerics.status import first_fault
 from boundjax._suprema import check_request
 from boundjax.bounds import Certificate, Status, rademacher_certificate, round_up, upper_mean
@@ -50,7 +52,8 @@ class SRM(Method):
             half must overfit. It measures how fast their training loss falls with complexity, clips
             that slope to [0.001, 0.5], and penalises complexity by twice the slope. It leaves out
             the confidence term, and with it the prior weights q.
-        memory: The cap on the scratch memory for suprema, in bytes.
+        memory: The cap on the scratch memory for suprema, in bytes. By default it is 256 MiB on a
+            CPU, and up to 4 GiB on a GPU.
         mesh: Devices to spread the draws and rows over.
 
     >>> x = np.linspace(0, 1, 100)
@@ -64,7 +67,7 @@ class SRM(Method):
     inequality: str = static(default="sharp")
     reserve: float | None = static(default=None)
     penalty_scale: float | str = static(default=1.0, kw_only=True)
-    memory: int = static(default=DEFAULT_MEMORY, kw_only=True)
+    memory: int | None = static(default=None, kw_only=True)
     mesh: jax.sharding.Mesh | None = static(default=None, kw_only=True)
 
     def fit_share(self, wanted: float) -> float:
@@ -108,9 +111,9 @@ class SRM(Method):
     def _fit_and_measure(self, problem: Problem) -> tuple[Runs, Certificate]:
         task, rows = problem.task, len(problem.task.certify[1])
         if any(can(member, HasSuprema) for member in problem.family):
-            check_request(rows, self.draws, Resources(self.memory, self.mesh))
+            check_request(rows, self.draws, resources_for(self.memory, self.mesh))
         sampling = SignDraws(library_key(problem.key, "signs"), self.draws, self.memory, self.mesh)
-        runs = run_classes(problem, _train_and_measure, sampling)
+        runs = run_padded(problem, "complexity", _train_and_measure, sampling)
         certificates = certify_measurements(
             runs.stacked(lambda result: result[1]),
             runs.status,
@@ -131,7 +134,7 @@ class SignDraws:
 
     key: jax.Array
     draws: int = static()
-    memory: int = static(default=DEFAULT_MEMORY)
+    memory: int | None = static(default=None)
     mesh: jax.sharding.Mesh | None = static(default=None)
 
     @property
@@ -139,7 +142,7 @@ class SignDraws:
         return {
             "draws": self.draws,
             "key": self.key,
-            "resources": Resources(self.memory, self.mesh),
+            "resources": resources_for(self.memory, self.mesh),
         }
 
 
@@ -163,7 +166,12 @@ def measure(
         (((losses >= low) & (losses <= high)).all(), Status.BAD_LOSSES),
         (capacity.holds_model, Status.OUTSIDE_CLASS),
     )
-    numbers = (upper_mean(losses), capacity.complexity, draws, capacity.weight)
+    numbers = (
+        upper_mean_of_first(losses, real_count(data)),
+        capacity.complexity,
+        draws,
+        capacity.weight,
+    )
     return Measurement(*(jnp.asarray(value, float) for value in numbers), status)  # type: ignore
 
 

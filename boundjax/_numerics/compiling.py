@@ -5,11 +5,16 @@ time. Here, a call whose arguments hold any code of the user's is traced again e
 compiled code is reused only if the new trace has the same operations.
 """
 
+import contextlib
+import contextvars
 import dataclasses
 import functools
 import inspect
+import math
+import os
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import cast
 
 import jax
@@ -30,11 +35,17 @@ from boundjax._numerics.pytrees import (
     static,
     under_jit,
 )
-from boundjax._numerics.settings import standard_promotion
+from boundjax._numerics.settings import prefers_wide_steps, standard_promotion
 
 MAX_PROGRAMS = 64
 """How many compiled programs are kept. Each takes megabytes, and about a hundred memory maps."""
 
+# With up to this many numbers as its input, a program takes longer to compile than to run.
+_SMALL = 2**18
+
+_AHEAD: contextvars.ContextVar[ThreadPoolExecutor | None] = contextvars.ContextVar(
+    "ahead", default=None
+)
 _IMMUTABLE = (type(None), bool, int, float, str, np.generic, np.dtype, Mesh, Code)
 _CONTAINERS = (tuple, list, dict, type(None))
 
@@ -54,6 +65,7 @@ class _Call:
     structure: PyTreeDef
     # Structures alone can compare equal for different types.
     kinds: tuple[type, ...]
+    may_hurry: bool
 
     def __call__(self, *arrays: jax.Array) -> PyTree:
         arguments, named = jax.tree.map(
@@ -65,11 +77,12 @@ class _Call:
             return self.function(*arguments, **named)
 
 
-def compiled(*static_names: str) -> Callable[[Function], Function]:
+def compiled(*static_names: str, may_hurry: bool = True) -> Callable[[Function], Function]:
     """Compile a function, with the named arguments static.
 
     Leaves that JAX cannot trace, such as functions, are static too. Integers that JAX would wrap
-    around are passed as floats.
+    around are passed as floats. Small inputs are compiled in a hurry, unless `may_hurry` is false
+    because the work can be large even then.
     """
 
     def decorate(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
@@ -91,11 +104,23 @@ def compiled(*static_names: str) -> Callable[[Function], Function]:
                 arrays, structure = jax.tree.flatten(jax.tree.unflatten(structure, hidden))
             kinds, is_users = inspect_structure(structure)
             run = _run_users_code if is_users else _run_our_code
-            return run(_Call(function, structure, kinds), [*map(unwrapped, arrays)])
+            return run(_Call(function, structure, kinds, may_hurry), [*map(unwrapped, arrays)])
 
         return call
 
     return cast(Callable[[Function], Function], decorate)
+
+
+@contextlib.contextmanager
+def compiling_ahead() -> Iterator[None]:
+    """In this block, a compiled function of ours only starts to compile, and returns `None`."""
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
+    token = _AHEAD.set(pool)
+    try:
+        yield
+    finally:
+        _AHEAD.reset(token)
+        pool.shutdown(wait=False)
 
 
 def holds_users_code(tree: PyTree) -> bool:
@@ -131,9 +156,15 @@ def _is_fixed(value: object) -> bool:
 
 
 def _run_our_code(call: _Call, arrays: list[Array]) -> PyTree:
+    shapes = tuple(getattr(array, "shape", ()) for array in arrays)
     # Inside a transformation, the caller's own program is what gets compiled and kept.
-    cached = _traced if is_traced(arrays) else _kept
-    return cached(call, tuple(getattr(array, "shape", ()) for array in arrays))(*arrays)
+    if is_traced(arrays) or under_jit():
+        return _traced(call, shapes)(*arrays)
+    is_small = call.may_hurry and sum(map(math.prod, shapes)) <= _SMALL
+    program = _kept(call, shapes, is_small and not prefers_wide_steps())
+    if (pool := _AHEAD.get()) is None:
+        return program.run(arrays)
+    return program.compile_in(pool, arrays)
 
 
 def _run_users_code(call: _Call, arrays: list[Array]) -> PyTree:
@@ -145,23 +176,62 @@ def _run_users_code(call: _Call, arrays: list[Array]) -> PyTree:
         # functions must be the same objects too.
         code = dataclasses.replace(program.code, objects=(*program.code.objects, call))
         program = Program(program.constants, code)
-    return jax.tree.unflatten(jax.tree.structure(shapes), _run_program(program, arrays))
+    run = compiled(may_hurry=call.may_hurry)(_run_program)
+    return jax.tree.unflatten(jax.tree.structure(shapes), run(program, arrays))
 
 
-@compiled()
 def _run_program(program: Program, arrays: list[Array]) -> list[jax.Array]:
     return program(*arrays)
 
 
-def _jitted(call: _Call, shapes: object = None) -> Callable[..., PyTree]:
+def _jitted(call: _Call, shapes: object = None, hurries: bool = False) -> Callable[..., PyTree]:
     """A new function object, whose traces and programs JAX frees when the object goes."""
 
     def run(*arrays: jax.Array) -> PyTree:
         return call(*arrays)
 
     run.__name__ = call.function.__name__
-    return jax.jit(run)
+    return jax.jit(run, compiler_options=_hurried_options() if hurries else None)
 
 
-_kept = functools.lru_cache(MAX_PROGRAMS)(_jitted)
+def _hurried_options() -> dict[str, object]:
+    """Options that halve the time that XLA takes to compile for a CPU."""
+    options: dict[str, object] = {
+        "xla_backend_optimization_level": 1,
+        "xla_llvm_disable_expensive_passes": True,
+        "xla_cpu_parallel_codegen_split_count": min(os.cpu_count() or 1, 8),
+    }
+    if jax.__version_info__ < (0, 11):  # Later versions have only the slower emitters.
+        options["xla_cpu_use_fusion_emitters"] = False
+    # The user's own flags come first.
+    return {
+        name: value
+        for name, value in options.items()
+        if name not in os.environ.get("XLA_FLAGS", "")
+    }
+
+
+class _Kept:
+    """A program in the cache, which another thread may be compiling."""
+
+    def __init__(self, call: _Call, shapes: object, hurries: bool) -> None:
+        self.function: PyTree = _jitted(call, shapes, hurries)
+        self.compiling: Future[object] | None = None
+        self.has_run = False
+
+    def compile_in(self, pool: ThreadPoolExecutor, arrays: list[Array]) -> None:
+        # Tracing depends on this thread's settings, so only XLA's part is handed over.
+        if not self.has_run and self.compiling is None:
+            lowered = contextvars.Context().run(self.function.lower, *arrays)
+            self.compiling = pool.submit(lowered.compile)
+
+    def run(self, arrays: list[Array]) -> PyTree:
+        if self.compiling is not None:
+            with contextlib.suppress(Exception):  # The call below reports any error itself.
+                self.compiling.result()
+        self.has_run = True
+        return self.function(*arrays)
+
+
+_kept = functools.lru_cache(MAX_PROGRAMS)(_Kept)
 _traced = functools.lru_cache(8 * MAX_PROGRAMS)(_jitted)

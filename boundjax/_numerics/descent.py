@@ -9,6 +9,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from boundjax._numerics.interrupts import repeat, should_stop
+from boundjax._numerics.padding import real_count
 from boundjax._numerics.pytrees import PyTree, Scalar
 from boundjax._numerics.settings import training_precision
 
@@ -107,8 +108,10 @@ def minimise_stochastic(
         batch_key, model_key = jax.random.split(key)
         batch = data
         if batch_size is not None and batch_size < rows:
-            index = jax.random.bits(batch_key, (batch_size,), jnp.uint32) % rows
-            batch = jax.tree.map(lambda leaf: leaf[index], data)
+            index = jax.random.bits(batch_key, (batch_size,), jnp.uint32) % jnp.uint32(
+                real_count(data)
+            )
+            batch = jax.tree.map(lambda leaf: leaf[index], tuple(data))
         (value, next_state), gradient = jax.value_and_grad(objective, has_aux=True)(
             weights, state, batch, model_key
         )

@@ -120,7 +120,12 @@ def without_static(tree: PyTree) -> PyTree:
 
 def under_jit() -> bool:
     """Whether operations are being recorded for `jit`, even those on known values."""
-    return is_traced(jnp.zeros(()))
+    return is_traced(_nothing())
+
+
+@jax.jit
+def _nothing() -> jax.Array:
+    return jnp.zeros((), bool)
 
 
 def is_ours(definition: object) -> bool:

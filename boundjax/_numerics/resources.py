@@ -6,18 +6,21 @@ from typing import cast
 import jax
 from jax.extend.core import Jaxpr, subjaxprs
 
+from boundjax._numerics.settings import prefers_wide_steps
+
 DEFAULT_MEMORY = 256 * 2**20
+GPU_MEMORY = 4 * 2**30
 
 
 @dataclasses.dataclass(frozen=True)
 class Resources:
-    """Limits on memory and devices, which a class's `suprema` method is asked to respect.
+    """Limits on the memory and the devices that a class's `suprema` may use.
 
-    Neither field changes a result. The object is hashable, so it can be a static argument of `jit`.
+    Neither changes a result by more than rounding.
 
     Args:
         memory: The cap on each device's scratch memory, in bytes.
-        mesh: The devices to spread the work over, or `None` for the default device.
+        mesh: The devices to spread the work over, or `None` for one.
 
     >>> bj.extend.Resources(memory=2**20).memory
     1048576
@@ -25,6 +28,16 @@ class Resources:
 
     memory: int = DEFAULT_MEMORY
     mesh: jax.sharding.Mesh | None = None
+    # Whether to take the few, wide steps that suit a GPU.
+    _wide: bool = dataclasses.field(default=False, repr=False)
+
+
+def resources_for(memory: int | None, mesh: jax.sharding.Mesh | None) -> Resources:
+    """The resources that the user asked for, where `None` is the memory that suits the device."""
+    if memory is None and prefers_wide_steps():
+        limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 4 * GPU_MEMORY)
+        memory = min(GPU_MEMORY, limit // 4)
+    return Resources(DEFAULT_MEMORY if memory is None else memory, mesh, prefers_wide_steps())
 
 
 def largest_array(jaxpr: Jaxpr) -> int:

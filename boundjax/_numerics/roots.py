@@ -8,10 +8,11 @@ import jax.numpy as jnp
 
 from boundjax._numerics.pytrees import unfolded
 from boundjax._numerics.rounding import round_up
-from boundjax._numerics.settings import refuse_tpu, standard_promotion
+from boundjax._numerics.settings import prefers_wide_steps, refuse_tpu, standard_promotion
 
 # The tests are written so that each rounding moves the root by about an ulp of the root.
 _ROOT_ULPS = 16
+_BITS_AT_ONCE = 5
 
 
 def bisect(rejects: Callable[[jax.Array], jax.Array], start: jax.Array) -> jax.Array:
@@ -30,9 +31,22 @@ def bisect(rejects: Callable[[jax.Array], jax.Array], start: jax.Array) -> jax.A
         rejected = rejects(jax.lax.bitcast_convert_type(middle, start.dtype))
         return jnp.where(rejected, below, middle), jnp.where(rejected, middle, above)
 
+    def narrow(below: jax.Array, above: jax.Array) -> tuple[jax.Array, jax.Array]:
+        # A GPU tests many points at once in the time that it takes to test one.
+        step = (above - below + 2**_BITS_AT_ONCE - 1) >> _BITS_AT_ONCE
+        counts = jnp.arange(1, 2**_BITS_AT_ONCE, dtype=integer).reshape(-1, *[1] * start.ndim)
+        points = jnp.minimum(below + counts * step, above)
+        rejected = jax.vmap(rejects)(jax.lax.bitcast_convert_type(points, start.dtype))
+        above = jnp.where(rejected, points, above).min(axis=0)
+        return jnp.maximum(below, above - step), above
+
     below = jax.lax.bitcast_convert_type(unfolded(start), integer)
     above = jax.lax.bitcast_convert_type(jnp.ones_like(start), integer)
-    _, above = jax.lax.fori_loop(0, bits - 2, halve, (below, above))
+    if prefers_wide_steps():
+        for _ in range(-(-(bits - 2) // _BITS_AT_ONCE)):
+            below, above = narrow(below, above)
+    else:
+        _, above = jax.lax.fori_loop(0, bits - 2, halve, (below, above))
     return jax.lax.bitcast_convert_type(above, start.dtype)
 
 

@@ -149,12 +149,20 @@ def upper_mean(values: ArrayLike, axis: int = -1) -> jax.Array:
     True
     """
     values = jnp.moveaxis(jnp.asarray(values), axis, -1)
-    n = check_length("values", values.shape[-1])
+    return upper_mean_of_first(values, check_length("values", values.shape[-1]))
+
+
+def upper_mean_of_first(values: jax.Array, count: int | jax.Array) -> jax.Array:
+    """`upper_mean` of the first `count` values on the last axis. The rest are padding."""
+    real = (
+        values
+        if isinstance(count, int) and count == values.shape[-1]
+        else values * (jnp.arange(values.shape[-1]) < count)
+    )
     if values.dtype == bool:
-        return jnp.minimum(round_up(as_float(values.sum(-1, dtype=jnp.int32)) / n, 3), 1)
-    values = as_float(values)
-    mean = round_up(upper_sum(values) / n, 3)
-    return with_gradient_of(jnp.minimum(mean, values.max(-1)), mean)
+        return jnp.minimum(round_up(as_float(real.sum(-1, dtype=jnp.int32)) / count, 3), 1)
+    mean = round_up(upper_sum(as_float(real)) / count, 3)
+    return with_gradient_of(jnp.minimum(mean, as_float(values).max(-1)), mean)
 
 
 def check_length(name: str, n: int) -> int:

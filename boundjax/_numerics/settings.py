@@ -44,9 +44,21 @@ def _callers_precision() -> tuple[str | None]:
 
 def refuse_tpu() -> None:
     """Raise on a TPU, whose logarithm can err by far more than our rounding margins allow for."""
-    device = jax.default_device.value or jax.default_backend()
-    if getattr(device, "platform", device) == "tpu":
+    if _platform() == "tpu":
         raise RuntimeError(
             "boundjax does not compute bounds on a TPU, whose logarithm can be too inexact for "
             "them to hold. Make this call inside `with jax.default_device(jax.devices('cpu')[0]):`."
         )
+
+
+def prefers_wide_steps() -> bool:
+    """Whether loops should take few steps as wide as memory allows, and not many that fit a cache.
+
+    An accelerator pays for each kernel that it launches, and a CPU for each miss of its cache.
+    """
+    return _platform() != "cpu"
+
+
+def _platform() -> str:
+    device = jax.default_device.value or jax.default_backend()
+    return getattr(device, "platform", device)

@@ -10,6 +10,7 @@ import optax
 from boundjax._contracts.particles import Particles, Request
 from boundjax._contracts.protocols import Data
 from boundjax._numerics.descent import minimise_stochastic
+from boundjax._numerics.padding import real_count, real_rows
 from boundjax._numerics.pytrees import PyTree, Scalar, is_traced
 from boundjax._numerics.rounding import epsilon, upper_total
 from boundjax._numerics.settings import full_precision
@@ -61,7 +62,7 @@ def trained_particles(
     The objective is β n · risk + KL. With no β given, β follows the slope of the bound itself.
     """
     training_key, key = jax.random.split(key)
-    rows, (low, high) = len(data[1]), loss.range
+    rows, (low, high) = real_count(data), loss.range
     start, request = jax.lax.stop_gradient((start, request))
 
     def gaussian(shifts: jax.Array) -> Gaussian:
@@ -83,7 +84,7 @@ def trained_particles(
             convex = jnp.clip(1 - 3 * step / steps, 0, 1)
             guide = convex * _surrogate_weight(loss) * loss.surrogate(scores, batch[1])
             guide += (1 - convex) * _smoothed(loss, scores, batch[1])
-            return jnp.stack([guide.mean(), loss(scores, batch[1]).mean()])
+            return jnp.stack([guide, loss(scores, batch[1])]).mean(axis=1, where=real_rows(batch))
 
         guide, risk = jax.vmap(risks)(proposal.mean + jnp.stack([noise, -noise])).mean(axis=0)
         recent += (jnp.nan_to_num(risk, nan=high) - recent) * jnp.maximum(0.05, 1 / (step + 1))
@@ -118,7 +119,7 @@ def smc_particles(
     log_prior: Callable[[jax.Array], jax.Array] = lambda z: -jnp.square(z).sum() / 2,
 ) -> Particles:
     """Tempered SMC from the prior that `draw` samples and `log_prior` scores."""
-    x, y = jax.lax.stop_gradient(data)
+    (x, y), rows, real = jax.lax.stop_gradient(data), real_count(data), real_rows(data)
     loss, request = jax.tree.map(
         lambda a: jax.lax.stop_gradient(a) if is_traced(a) else a, (loss, request)
     )
@@ -130,10 +131,10 @@ def smc_particles(
         # Heating the convex surrogate first keeps the particles out of broad, poor basins.
         convex = _surrogate_weight(loss) * loss.surrogate(scores, y)
         close = _soft_errors(scores, y, softness) if loss.is_zero_one else loss(scores, y)
-        return (softness**2 * convex + (1 - softness**2) * close).sum()
+        return (softness**2 * convex + (1 - softness**2) * close).sum(where=real)
 
     def choose_beta(summed: jax.Array, kl: jax.Array) -> jax.Array:
-        beta = request.beta_for(summed / len(y), kl, len(y), loss)
+        beta = request.beta_for(summed / rows, kl, rows, loss)
         return jnp.minimum(beta, _MOST_PER_ERROR) if loss.is_zero_one else beta
 
     return tempered_particles(

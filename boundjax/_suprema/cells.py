@@ -1,25 +1,20 @@
 """Suprema over the labellings of a fixed partition, and over the prunings of a fixed tree."""
 
+import math
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
 from boundjax._contracts.complexity import Complexity
-from boundjax._numerics.chunks import even_chunk
+from boundjax._numerics.chunks import even_chunk, fold_blocks, take
 from boundjax._numerics.resources import Resources
-from boundjax._suprema import products
-from boundjax._suprema.driver import (
-    Rows,
-    check_request,
-    fold_blocks,
-    map_groups,
-    sharded_jit,
-    spread,
-    take,
-)
+from boundjax._numerics.rounding import upper_sum
+from boundjax._suprema.driver import Rows, check_request, map_groups, sharded_jit, spread
 from boundjax._suprema.result import accumulated, all_finite, as_real, conclude
 from boundjax._suprema.words import WORD, seed_of, sign_words, unpack_signs
+
+_BYTES_SIDE_BY_SIDE = 64
 
 
 def _from_cell_sums(
@@ -42,7 +37,7 @@ def _from_cell_sums(
     check_request(n, draws, resources)
 
     def work(groups: jax.Array, seed: jax.Array, data: tuple, rows: Rows) -> tuple:
-        most_rows = max(products.real_block_rows(n), cells)
+        most_rows = max(4096 if resources._wide else 1024, math.isqrt(n), cells)
         size = even_chunk(rows.count, min(most_rows, resources.memory // (64 * WORD * width)))
 
         def of_groups(groups: jax.Array) -> jax.Array:
@@ -55,7 +50,9 @@ def _from_cell_sums(
             return finish(rows.sum(term, size))
 
         draw_bytes = 32 * width * (size + cells) + finish_bytes
-        results = map_groups(of_groups, groups, min(256, resources.memory // draw_bytes))
+        results = map_groups(
+            of_groups, groups, min(4096 if resources._wide else 256, resources.memory // draw_bytes)
+        )
         error = accumulated(size + rows.additions(size) + finish_additions)
         return results, jnp.full(len(results), error)
 
@@ -203,7 +200,7 @@ def _absolute_suprema(
     """
     n = len(cell)
     check_request(n, draws, resources)
-    size = even_chunk(n, min(products.real_block_rows(n), resources.memory // (128 * WORD)))
+    size = even_chunk(n, min(max(1024, math.isqrt(n)), resources.memory // (128 * WORD)))
     cell = _cell_numbers(cell, cells)
     order = jnp.lexsort((jax.lax.stop_gradient(target), cell))
     cell, target = cell[order], target[order]
@@ -211,6 +208,8 @@ def _absolute_suprema(
     is_first = jnp.roll(is_last, 1)
     gap = target - jnp.where(is_first, 0, jnp.roll(target, 1))
     by_rank = order, cell, target, gap, is_last
+    if resources._wide and _BYTES_SIDE_BY_SIDE * WORD * n <= resources.memory:
+        return _absolute_side_by_side(by_rank, cells, draws, key, resources)
 
     def work(groups: jax.Array, shared: tuple) -> tuple[jax.Array, jax.Array]:
         seed, by_rank = shared
@@ -261,3 +260,40 @@ def _absolute_suprema(
     sums, drift = spread(work, (seed_of(key), by_rank), draws=draws, resources=resources)
     error = accumulated(1) * (1 + accumulated(2 * n)) * drift / n
     return sums / n, error + accumulated(size + n // size + 4) / 2
+
+
+def _absolute_side_by_side(
+    by_rank: tuple[jax.Array, ...], cells: int, draws: int, key: jax.Array, resources: Resources
+) -> tuple[jax.Array, jax.Array]:
+    """The same walk as running sums over all the rows at once, which takes a GPU few steps."""
+    n = len(by_rank[0])
+
+    def work(groups: jax.Array, shared: tuple) -> tuple[jax.Array, jax.Array]:
+        seed, (order, cell, target, gap, is_last) = shared
+        counted, is_first = (cell < cells)[:, None], jnp.roll(is_last, 1)[:, None]
+
+        def running_sums(terms: jax.Array) -> jax.Array:
+            """They start again at each cell's first row."""
+
+            def add(earlier: tuple, later: tuple) -> tuple:
+                return earlier[0] | later[0], later[1] + jnp.where(later[0], 0, earlier[1])
+
+            return jax.lax.associative_scan(add, (is_first, terms))[1]
+
+        def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
+            signs = unpack_signs(sign_words(seed, order, groups), jnp.int32) * counted
+            total = jax.ops.segment_sum(signs, cell, cells + 1, indices_are_sorted=True)[cell]
+            rises = (2 * (running_sums(signs) - signs) - total) * gap[:, None]
+            last_rises = jnp.where(is_last[:, None], total * (1 - target[:, None]), 0)
+            heights = running_sums(rises)
+            tops = jnp.maximum(heights, heights + last_rises)
+            peaks = jax.ops.segment_max(tops, cell, cells + 1, indices_are_sorted=True)
+            terms = jnp.concatenate([jnp.maximum(peaks, 0), signs * (target[:, None] - 0.5)])
+            mass = jax.lax.stop_gradient(jnp.abs(rises) + jnp.abs(last_rises)).sum(axis=0)
+            return upper_sum(terms.T), mass
+
+        return map_groups(of_groups, groups, resources.memory // (_BYTES_SIDE_BY_SIDE * n))
+
+    sums, mass = spread(work, (seed_of(key), by_rank), draws=draws, resources=resources)
+    # A scan adds in a tree, so no term meets more than twice its depth in additions.
+    return sums / n, accumulated(2 * n.bit_length() + 8) * (1 + accumulated(n)) * (mass / n + 1)

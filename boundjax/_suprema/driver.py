@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from boundjax._numerics.chunks import map_chunks
+from boundjax._numerics.chunks import fold_blocks, map_chunks
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.pytrees import Function, PyTree
 from boundjax._numerics.resources import Resources
@@ -79,39 +79,9 @@ def sharded_jit(*static: str) -> Callable[[Function], Function]:
                     lambda arguments: function(**arguments, **fixed), out_sharding=PartitionSpec()
                 )(arguments)
 
-        return compiled(*names)(cast(Function, call))
+        return compiled(*names, may_hurry=False)(cast(Function, call))
 
     return decorate
-
-
-def prefers_wide_steps() -> bool:
-    """Whether loops should take few steps as wide as memory allows, not many that fit a cache.
-
-    An accelerator pays for each kernel that it launches. This only ever sets the size of blocks.
-    """
-    return jax.default_backend() != "cpu"
-
-
-def take(tree: PyTree, start: jax.Array, size: int, axis: int = 0) -> PyTree:
-    """Slice every leaf."""
-    return jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, start, size, axis), tree)
-
-
-def fold_blocks(step: Callable[..., PyTree], state: PyTree, count: int, size: int) -> PyTree:
-    """Fold `step(state, start, fresh)` over blocks of `size` items that cover `count` of them.
-
-    The last block overlaps the one before, so nothing is padded or copied; `fresh` marks the
-    items that no earlier block held.
-    """
-    if size == count:
-        return step(state, jnp.int32(0), jnp.ones(size, bool))
-
-    @functools.partial(jax.checkpoint, prevent_cse=False)
-    def body(state: PyTree, first_fresh: jax.Array) -> tuple[PyTree, None]:
-        start = jnp.minimum(first_fresh, count - size)
-        return step(state, start, start + jnp.arange(size) >= first_fresh), None
-
-    return jax.lax.scan(body, state, jnp.arange(0, count, size, dtype=jnp.int32))[0]
 
 
 def map_groups(function: Callable[[jax.Array], PyTree], groups: jax.Array, most: int) -> PyTree:

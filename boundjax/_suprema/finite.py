@@ -10,24 +10,16 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 
 from boundjax._contracts.complexity import Complexity
-from boundjax._numerics.chunks import even_chunk
+from boundjax._numerics.chunks import even_chunk, fold_blocks, take
 from boundjax._numerics.pytrees import PyTree, Scalar
 from boundjax._numerics.resources import Resources, largest_array
 from boundjax._numerics.rounding import with_gradient_of
 from boundjax._suprema import products
-from boundjax._suprema.driver import (
-    Rows,
-    check_request,
-    fold_blocks,
-    map_groups,
-    sharded_jit,
-    spread,
-    take,
-)
+from boundjax._suprema.driver import Rows, check_request, map_groups, sharded_jit, spread
+from boundjax._suprema.products import MAX_INT8_ROWS, RealSums
 from boundjax._suprema.result import accumulated, all_finite, as_real, conclude, everywhere, is_real
 from boundjax._suprema.words import WORD, seed_of, sign_words, unpack_signs
 
-MAX_INT8_ROWS = 2**24 - 1  # So that sums of int8 fit in int32.
 _WORTH_COUNTING = 2**28
 
 
@@ -43,37 +35,48 @@ class Table:
     models: int
     dtype: jnp.dtype
     entry_bytes: int = 16  # The scratch that one entry of a block needs.
+    fused_bytes: int = 16  # The same on a GPU, which makes digits straight from a stored matrix.
 
-    def plan(self, rows: int, memory: int) -> tuple[int, int, int]:
+    def plan(self, rows: int, resources: Resources) -> tuple[int, int, int]:
         """How many models, rows and draws a block has."""
-        exact = not jnp.issubdtype(self.dtype, jnp.floating)
-        side = math.isqrt(memory // 64)
-        size = even_chunk(rows, min(8192 if exact else products.real_block_rows(rows), 4 * side))
+        memory, exact = resources.memory, not jnp.issubdtype(self.dtype, jnp.floating)
+        side, real = math.isqrt(memory // 64), RealSums.of(self.dtype, resources)
+        if real.in_digits:
+            # The signs get a quarter of the memory, at a byte each, and the values a half.
+            draws = min(side, 4096)
+            size = even_chunk(rows, min(MAX_INT8_ROWS - WORD, memory // (4 * max(draws, WORD))))
+            rows = min(rows, size + -size % WORD)
+            models = even_chunk(self.models, min(side, memory // (2 * self.fused_bytes * rows)))
+            return models, rows, draws
+        size = even_chunk(rows, min(8192 if exact else real.most_rows(rows), 4 * side))
         rows = min(rows, size + -size % WORD)
         models = even_chunk(self.models, min(side, memory // (3 * self.entry_bytes * rows)))
         return models, rows, min(side, memory // (24 * rows))
 
 
-def block_sums(values: jax.Array, words: jax.Array, counted: jax.Array) -> tuple[jax.Array, ...]:
-    """The signed sums of a block's `counted` rows, and each model's Σ|values| if they are real."""
+def block_sums(
+    values: jax.Array, words: jax.Array, counted: jax.Array, real: RealSums
+) -> tuple[jax.Array, ...]:
+    """The signed sums of a block's `counted` rows, and each model's mass if the values are real."""
     values = jnp.where(counted, values, jnp.zeros((), values.dtype))
     if is_real(values):
-        return products.real_product(values, words), jnp.abs(values).sum(axis=1)
+        return real.product(values, words), real.masses(values)
     product = products.boolean_product if values.dtype == bool else products.integer_product
     return product(values, words), jnp.zeros(len(values), jnp.float32)
 
 
 def _maximise(
-    table: Table, seed: jax.Array, groups: jax.Array, rows: Rows, memory: int
+    table: Table, seed: jax.Array, groups: jax.Array, rows: Rows, resources: Resources
 ) -> tuple[jax.Array, ...]:
     """For each draw: the largest signed sum, the model that has it, and a bound on its error."""
-    width, size, most_draws = table.plan(rows.count, memory)
+    width, size, most_draws = table.plan(rows.count, resources)
+    real = RealSums.of(table.dtype, resources)
 
     def of_groups(groups: jax.Array) -> tuple[jax.Array, ...]:
         def visit(state: tuple, first: jax.Array, _: jax.Array) -> tuple:
             def term(start: jax.Array, numbers: jax.Array, counted: jax.Array) -> tuple:
                 values = table.block((first, width), start, size)
-                return block_sums(values, sign_words(seed, numbers, groups), counted)
+                return block_sums(values, sign_words(seed, numbers, groups), counted, real)
 
             best, winner, mass = state
             sums, masses = rows.sum(term, size)
@@ -89,20 +92,26 @@ def _maximise(
             least, mass = jnp.full(count, -(2**31), jnp.int32), jnp.zeros(count, jnp.float32)
         state = least, jnp.zeros(count, jnp.int32), mass
         best, winner, mass = fold_blocks(visit, state, table.models, width)
-        return best, winner, mass * products.real_error(size, rows.additions(size))
+        return best, winner, mass * real.error(size, rows.additions(size))
 
     return map_groups(of_groups, groups, most_draws)
 
 
-def _sign_totals(seed: jax.Array, groups: jax.Array, rows: Rows, memory: int) -> jax.Array:
+def _sign_totals(seed: jax.Array, groups: jax.Array, rows: Rows, resources: Resources) -> jax.Array:
     ones = Table(lambda _, __, size: jnp.ones((1, size), bool), 1, jnp.dtype(bool))
-    return _maximise(ones, seed, groups, rows, memory)[0]
+    return _maximise(ones, seed, groups, rows, resources)[0]
 
 
 def _winners_sums(
-    table: Table, winners: jax.Array, seed: jax.Array, groups: jax.Array, rows: Rows, memory: int
+    table: Table,
+    winners: jax.Array,
+    seed: jax.Array,
+    groups: jax.Array,
+    rows: Rows,
+    resources: Resources,
 ) -> jax.Array:
     """Each draw's signed sum at its own maximiser, which has the supremum's gradient (Danskin)."""
+    memory = resources.memory
     most_draws = max(WORD, min(1024, math.isqrt(memory // 64)))
     size = even_chunk(rows.count, min(4096, memory // (6 * table.entry_bytes * most_draws)))
     winners = winners.reshape(-1, WORD)
@@ -138,7 +147,7 @@ def _model_table(losses: Partial, models: PyTree, data: PyTree, centre: Scalar) 
     if dtype not in (jnp.dtype(bool), jnp.dtype("float64")):
         dtype = jnp.dtype("float32")
     entry_bytes = 16 + 2 * math.ceil(largest_array(traced.jaxpr) / probe)
-    return Table(block, len(jax.tree.leaves(models)[0]), dtype, entry_bytes)
+    return Table(block, len(jax.tree.leaves(models)[0]), dtype, entry_bytes, entry_bytes)
 
 
 @sharded_jit()
@@ -162,7 +171,7 @@ def model_suprema(
 
     def work(groups: jax.Array, shared: tuple, data: PyTree, rows: Rows) -> tuple:
         seed, losses, models, centre = shared
-        where = seed, groups, rows, resources.memory
+        where = seed, groups, rows, resources
         frozen = _model_table(*jax.lax.stop_gradient((losses, models, data, centre)))
         best, winners, error = _maximise(frozen, *where)
         if frozen.dtype == bool:
@@ -197,7 +206,7 @@ def _matrix_table(values: jax.Array, convert: Callable[[jax.Array], jax.Array]) 
         return convert(jax.vmap(lambda model: row((model, start))[0])(which))
 
     dtype = convert(values[:1, :1]).dtype
-    return Table(block, len(values), dtype, 4 * dtype.itemsize)
+    return Table(block, len(values), dtype, 4 * dtype.itemsize, dtype.itemsize)
 
 
 def _two_levels(values: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -226,7 +235,7 @@ def matrix_suprema(
 
     def work(groups: jax.Array, shared: tuple, values: jax.Array, rows: Rows) -> tuple:
         seed, levels = shared
-        where = seed, groups, rows, resources.memory
+        where = seed, groups, rows, resources
         frozen = jax.lax.stop_gradient(values)
 
         def multiplied() -> tuple:

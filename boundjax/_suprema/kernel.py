@@ -7,19 +7,12 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 
 from boundjax._contracts.complexity import Complexity
-from boundjax._numerics.chunks import even_chunk
+from boundjax._numerics.chunks import even_chunk, fold_blocks, take
 from boundjax._numerics.pytrees import Scalar
 from boundjax._numerics.resources import Resources
 from boundjax._numerics.rounding import safe_sqrt
-from boundjax._suprema import products
-from boundjax._suprema.driver import (
-    check_request,
-    fold_blocks,
-    map_groups,
-    sharded_jit,
-    spread,
-    take,
-)
+from boundjax._suprema.driver import check_request, map_groups, sharded_jit, spread
+from boundjax._suprema.products import RealSums
 from boundjax._suprema.result import accumulated, all_finite, as_real, conclude
 from boundjax._suprema.words import WORD, seed_of, sign_words, unpack_signs
 
@@ -42,12 +35,15 @@ def kernel_suprema(
     check_request(n, draws, resources)
     # A kernel may well make every difference of two rows before it sums over the features.
     entry_bytes = 64 + 8 * math.prod(x.shape[1:])
-    size = even_chunk(n, min(512, math.isqrt(resources.memory // (2 * entry_bytes))))
+    size = even_chunk(
+        n, min(4096 if resources._wide else 512, math.isqrt(resources.memory // (2 * entry_bytes)))
+    )
     blocks = math.ceil(n / size)
 
     def work(groups: jax.Array, shared: tuple) -> tuple[jax.Array, jax.Array]:
         seed, kernel, x = shared
         dtype = as_real(kernel(x[:1], x[:1])).dtype
+        real = RealSums.of(dtype, resources)
 
         def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
             def words(start: jax.Array) -> jax.Array:
@@ -59,14 +55,14 @@ def kernel_suprema(
                         gram = as_real(kernel(take(x, top, size), take(x, left, size)))
                         gram = jnp.where(left == top, gram, 2 * gram)
                         gram = jnp.where(fresh_rows[:, None] & fresh, gram, 0)
-                        sums = products.real_product(gram, words(left))
-                        return strip[0] + sums, strip[1] + jnp.abs(gram).sum()
+                        sums = real.product(gram, words(left))
+                        return strip[0] + sums, strip[1] + real.masses(gram).sum()
 
                     return jax.lax.cond(left >= top, added, lambda: strip)
 
                 empty = jnp.zeros((size, WORD * len(groups)), dtype), jnp.zeros((), dtype)
                 sums, mass = fold_blocks(add_block, empty, n, size)
-                error = products.real_error(size, blocks) * mass
+                error = real.error(size, blocks) * mass
                 error += accumulated(size + blocks) * jnp.abs(sums).sum(axis=0)
                 square = (sums * unpack_signs(words(top), dtype)).sum(axis=0)
                 return state[0] + square, state[1] + jax.lax.stop_gradient(error)
@@ -74,7 +70,11 @@ def kernel_suprema(
             zeros = jnp.zeros(WORD * len(groups), dtype)
             return fold_blocks(add_strip, (zeros, zeros), n, size)
 
-        return map_groups(of_groups, groups, min(2048, resources.memory // (64 * size)))
+        return map_groups(
+            of_groups,
+            groups,
+            min(4096 if resources._wide else 2048, resources.memory // (64 * size)),
+        )
 
     squares, error = spread(work, (seed_of(key), kernel, x), draws=draws, resources=resources)
     roots = safe_sqrt(squares)

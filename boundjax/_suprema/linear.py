@@ -6,21 +6,13 @@ import jax
 import jax.numpy as jnp
 
 from boundjax._contracts.complexity import Complexity
-from boundjax._numerics.chunks import even_chunk
+from boundjax._numerics.chunks import even_chunk, take
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.pytrees import Scalar
 from boundjax._numerics.resources import Resources
 from boundjax._numerics.rounding import safe_sqrt
-from boundjax._suprema import products
-from boundjax._suprema.driver import (
-    Rows,
-    check_request,
-    map_groups,
-    prefers_wide_steps,
-    sharded_jit,
-    spread,
-    take,
-)
+from boundjax._suprema.driver import Rows, check_request, map_groups, sharded_jit, spread
+from boundjax._suprema.products import RealSums
 from boundjax._suprema.result import accumulated, as_real, conclude
 from boundjax._suprema.words import WORD, seed_of, sign_words
 
@@ -65,30 +57,24 @@ def linear_suprema(
     check_norm(norm)
 
     def work(groups: jax.Array, seed: jax.Array, x: jax.Array, rows: Rows) -> tuple:
-        entries = resources.memory // 64
-        most_rows = min(products.real_block_rows(n), entries // max(features, WORD))
-        depth = even_chunk(rows.count, most_rows)
-        most_draws = min(1024, entries // max(features, depth))
-        # A wide step is a stack of matmuls, so that none sums more rows, and rounds worse.
-        entry_bytes = (8 * depth + 32 * features) * max(most_draws, WORD) + 32 * depth * features
-        most_stacked = resources.memory // entry_bytes if prefers_wide_steps() else 1
-        stacked = even_chunk(rows.count // depth, most_stacked)
-        size = stacked * depth
+        real, memory = RealSums.of(as_real(x[:1]).dtype, resources), resources.memory
+        if real.in_digits:
+            most_draws = min(4096, math.isqrt(memory // 64), memory // (128 * features))
+            most_rows = memory // (3 * max(most_draws, WORD) + 32 * features)
+            size = even_chunk(rows.count, min(real.most_rows(n), most_rows))
+        else:
+            entries = memory // 64
+            size = even_chunk(rows.count, min(real.most_rows(n), entries // max(features, WORD)))
+            most_draws = min(1024, entries // max(features, size))
 
         def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
             def term(start: jax.Array, numbers: jax.Array, counted: jax.Array) -> tuple:
-                block = jnp.where(counted[:, None], as_real(take(x, start, size)), 0)
-                words = sign_words(seed, numbers, groups)
-                if stacked == 1:
-                    sums = products.real_product(block.T, words)
-                else:
-                    stacks = (part.reshape(stacked, depth, -1) for part in (block, words))
-                    sums = jax.vmap(lambda b, w: products.real_product(b.T, w))(*stacks).sum(axis=0)
-                return sums, jnp.abs(jax.lax.stop_gradient(block)).sum(axis=0)
+                block = jnp.where(counted[:, None], as_real(take(x, start, size)), 0).T
+                return real.product(block, sign_words(seed, numbers, groups)), real.masses(block)
 
             sums, masses = rows.sum(term, size)
             mass = jnp.where(jnp.isfinite(masses).all(), dual_norm(masses, norm), jnp.inf)
-            error = mass * products.real_error(depth, stacked + rows.additions(size))
+            error = mass * real.error(size, rows.additions(size))
             return dual_norm(sums, norm), jnp.full(sums.shape[1], error)
 
         return map_groups(of_groups, groups, most_draws)

@@ -1,5 +1,6 @@
 """Suprema of NumPy arrays, such as memory maps, that visit the device a tile at a time."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 
@@ -8,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from boundjax._contracts.complexity import Complexity
-from boundjax._numerics.chunks import even_chunk
+from boundjax._numerics.chunks import even_chunk, take
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.pytrees import Scalar
 from boundjax._numerics.resources import Resources
-from boundjax._suprema import products
-from boundjax._suprema.driver import Rows, map_groups, sharded_jit, spread, take
+from boundjax._suprema.driver import Rows, map_groups, sharded_jit, spread
 from boundjax._suprema.finite import Table, block_sums, summable
 from boundjax._suprema.linear import dual_norm, scaled_norms
+from boundjax._suprema.products import RealSums
 from boundjax._suprema.result import accumulated, as_real, conclude
 from boundjax._suprema.words import WORD, seed_of, sign_words
 
@@ -42,17 +43,18 @@ def _tile_sums(
             return values if row_dimension == 1 else values.T
 
         table = Table(block, tile.shape[1 - row_dimension], summable(tile[:1, :1], n).dtype)
-        _, size, most_draws = table.plan(rows.count, resources.memory)
+        _, size, most_draws = table.plan(rows.count, resources)
+        real = RealSums.of(table.dtype, resources)
         # All the tiles are added up afterwards, and that rounds too.
         additions = rows.additions(size) + math.ceil(n / rows.count)
 
         def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
             def term(start: jax.Array, numbers: jax.Array, counted: jax.Array) -> tuple:
                 words = sign_words(seed, first_row + numbers, first_group + groups)
-                return block_sums(block(None, start, size), words, counted)
+                return block_sums(block(None, start, size), words, counted, real)
 
             sums, masses = rows.sum(term, size)
-            errors = masses * products.real_error(size, additions)
+            errors = masses * real.error(size, additions)
             return sums.T, jnp.broadcast_to(errors, sums.T.shape)
 
         return map_groups(of_groups, groups, most_draws)
@@ -74,7 +76,7 @@ def _column_sums(
 ) -> Iterator[Iterator[tuple[jax.Array, jax.Array]]]:
     """For each chunk of draws, for each chunk of columns: `_tile_sums` over all the rows."""
     n, columns = array.shape[row_dimension], array.shape[1 - row_dimension]
-    half = Resources(max(resources.memory // 2, 1), resources.mesh)
+    half = dataclasses.replace(resources, memory=max(resources.memory // 2, 1))
     width = even_chunk(columns, math.isqrt(resources.memory // 256))
     size = even_chunk(n, resources.memory // (8 * max(array.itemsize, 4) * width))
     chunk = min(draws, WORD * max(1, resources.memory // (64 * WORD * width)))

@@ -13,22 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from boundjax._contracts.complexity import Complexity
-from boundjax._numerics.chunks import even_chunk
+from boundjax._numerics.chunks import even_chunk, fold_blocks, take
 from boundjax._numerics.pytrees import unfolded
 from boundjax._numerics.resources import Resources
-from boundjax._suprema.driver import (
-    check_request,
-    fold_blocks,
-    map_groups,
-    prefers_wide_steps,
-    sharded_jit,
-    spread,
-    take,
-)
+from boundjax._suprema.driver import check_request, map_groups, sharded_jit, spread
 from boundjax._suprema.result import all_finite, conclude
 from boundjax._suprema.words import WORD, fenced, seed_of, sign_words, unpack_signs
 
 _RUN = 32
+_WIDE_STEPS = 16  # On a GPU, so many runs make a stretch.
 _BARRED = 64  # Lifts a place between tied rows clear of every cut of its run, within int8.
 _NO_CUT = 2**30
 
@@ -90,25 +83,30 @@ def _summarise(octets: jax.Array, barred: jax.Array) -> tuple[jax.Array, ...]:
     return total, high, low
 
 
-def _extremes(table: jax.Array, order: jax.Array, cuts: jax.Array) -> tuple[jax.Array, ...]:
+def _extremes(
+    table: jax.Array, order: jax.Array, cuts: jax.Array, wide: bool
+) -> tuple[jax.Array, ...]:
     """Walk stretches of rows, given as [steps, run, stretches]; results are [stretches, draws]."""
 
-    def octets(words: jax.Array) -> jax.Array:
-        return jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(*words.shape[:-1], 1, -1)
-
-    def advance(state: tuple, runs: tuple) -> tuple[tuple, None]:
-        position, highest, lowest = state
-        order, cuts = runs
+    def summarise(order: jax.Array, cuts: jax.Array) -> tuple[jax.Array, ...]:
         words = table.at[order].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        octets = jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(*words.shape[:-1], 1, -1)
         barred = jnp.where(cuts, np.int8(0), np.int8(_BARRED))[..., None, None]
-        total, high, low = _summarise(octets(words), barred)
-        has_cut = cuts.any(axis=0)[:, None, None]
+        return *_summarise(octets, barred), cuts.any(axis=0)[..., None, None]
+
+    def advance(state: tuple, summary: tuple) -> tuple[tuple, None]:
+        (position, highest, lowest), (total, high, low, has_cut) = state, summary
         highest = jnp.where(has_cut, jnp.maximum(highest, position + high), highest)
         lowest = jnp.where(has_cut, jnp.minimum(lowest, position + low), lowest)
         return (position + total, highest, lowest), None
 
     zeros = jnp.zeros((order.shape[-1], 8, 4 * table.shape[1]), jnp.int32)
-    state = jax.lax.scan(advance, (zeros, zeros - _NO_CUT, zeros + _NO_CUT), (order, cuts))[0]
+    state = zeros, zeros - _NO_CUT, zeros + _NO_CUT
+    if wide:  # Every run is summarised in one step, and the short walks fuse into another.
+        summaries = summarise(order.swapaxes(0, 1), cuts.swapaxes(0, 1))
+        state = jax.lax.scan(advance, state, summaries, unroll=_WIDE_STEPS)[0]
+    else:
+        state = jax.lax.scan(lambda s, runs: advance(s, summarise(*runs)), state, (order, cuts))[0]
     return tuple(part.swapaxes(1, 2).reshape(len(part), -1) for part in state)
 
 
@@ -121,9 +119,13 @@ def stump_suprema(
     check_request(n, draws, resources)
     width = even_chunk(features, min(64, resources.memory // (64 * n)))
     # Each feature's rows are cut into stretches that are walked side by side, and then joined.
-    lanes = resources.memory // 128 if prefers_wide_steps() else min(2**14, resources.memory // 128)
-    most_draws = max(WORD, min(draws, 1024, resources.memory // n, lanes // width))
-    stretches = even_chunk(math.ceil(n / _RUN), lanes // (width * most_draws))
+    if resources._wide:
+        most_draws = max(WORD, min(draws, resources.memory // (width * max(n, _RUN) // 2)))
+        stretches = math.ceil(n / (_RUN * _WIDE_STEPS))
+    else:
+        lanes = min(2**14, resources.memory // 128)
+        most_draws = max(WORD, min(draws, 1024, resources.memory // n, lanes // width))
+        stretches = even_chunk(math.ceil(n / _RUN), lanes // (width * most_draws))
     padding = -n % (stretches * _RUN)
 
     def in_stretches(part: jax.Array) -> jax.Array:
@@ -139,7 +141,7 @@ def stump_suprema(
 
             def of_groups(groups: jax.Array) -> jax.Array:
                 table = gain_words(seed, jnp.arange(n), positive, groups)
-                walks = _extremes(table, order, cuts)
+                walks = _extremes(table, order, cuts, resources._wide)
                 moved, high, low = (part.reshape(width, stretches, -1) for part in walks)
                 start = moved.cumsum(axis=1, dtype=jnp.int32) - moved
                 highest = (start + high).max(axis=1, initial=0)

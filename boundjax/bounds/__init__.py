@@ -17,7 +17,6 @@ from boundjax._numerics.exports import publish
 from boundjax._numerics.rounding import round_up, upper_mean
 from boundjax._numerics.status import Status
 from boundjax.bounds._betting import betting_bound
-from boundjax.bounds._betting import histogram as histogram
 from boundjax.bounds._certificate import Certificate
 from boundjax.bounds._certificate import penalty_alone as penalty_alone
 from boundjax.bounds._certificate import rank_by_bound as rank_by_bound
@@ -35,6 +34,8 @@ from boundjax.bounds._counting import GHOSTS as GHOSTS
 from boundjax.bounds._counting import counting_certificate as counting_certificate
 from boundjax.bounds._description import description_certificate as description_certificate
 from boundjax.bounds._holdout import holdout_certificate
+from boundjax.bounds._holdout import holdout_of_first as holdout_of_first
+from boundjax.bounds._holdout import summarise_losses as summarise_losses
 from boundjax.bounds._inversions import binomial_inverse, kl_inverse
 from boundjax.bounds._objective import pac_bayes_objective as pac_bayes_objective
 from boundjax.bounds._pac_bayes import MEAN_RISK as MEAN_RISK

@@ -52,13 +52,14 @@ _SUM_ULPS = 160  # covers the histogram's counts, the logarithm, and the sum ove
 _MIXTURE_MARGIN = 4e-6  # covers rounding in the mixture's logarithm
 
 
-def histogram(losses: jax.Array) -> jax.Array:
+def histogram(losses: jax.Array, count: int | jax.Array | None = None) -> jax.Array:
     """Count the losses at each point of `GRID`, splitting each between its two neighbours.
 
     The split keeps the mean or raises it. The log wealth is concave and decreasing in the loss, so
     the split can only lower it, which keeps the bound valid.
     """
     n = losses.shape[0]
+    is_real = True if count is None else jnp.arange(n) < count  # The other rows are padding.
     scaled = round_up(losses, 2) * CELLS**2
     cell = jnp.minimum(jnp.sqrt(jax.lax.stop_gradient(scaled)).astype(jnp.int32), CELLS - 1)
     upper = (scaled - cell**2) / (2 * cell + 1)
@@ -68,7 +69,8 @@ def histogram(losses: jax.Array) -> jax.Array:
     parts = jnp.ceil(jnp.clip(upper, 0, 1) * _PARTS).astype(jnp.int32)
     block = jnp.arange(n) // _PARTS
     counts = jnp.zeros((CELLS + 1, -(-n // _PARTS)), jnp.int32)
-    counts = counts.at[cell, block].add(_PARTS - parts).at[cell + 1, block].add(parts)
+    counts = counts.at[cell, block].add(is_real * (_PARTS - parts))
+    counts = counts.at[cell + 1, block].add(is_real * parts)
     return with_gradient_of(upper_sum(as_float(counts)) / _PARTS, smooth)
 
 

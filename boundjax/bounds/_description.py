@@ -17,7 +17,7 @@ from boundjax.bounds._theorems import THEOREMS, Theorem
 
 _ASSUMPTIONS = (
     "The code, the loss and the weight q do not depend on the certifying rows, and neither does "
-    "the model's architecture. All else about the model is described by the code.",
+    "the model's architecture: its shapes, its functions and the static fields of its modules.",
 )
 
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from boundjax._numerics.compiling import compiled
+from boundjax._numerics.pytrees import Array
 from boundjax._numerics.rounding import (
     as_float,
     check_length,
@@ -14,7 +15,7 @@ from boundjax._numerics.rounding import (
     per_row,
     round_up,
     to_unit,
-    upper_mean,
+    upper_mean_of_first,
     upper_total,
 )
 from boundjax.bounds._assembly import Setting, check, check_choice, check_range, scalar
@@ -69,23 +70,46 @@ def holdout_certificate(
             "the constructor with `jax.vmap`."
         )
     n = check_length("losses", losses.shape[0])
-    _, least, most = check_range(scalar("low", low), scalar("high", high))
+    return holdout_of_first(losses, n, delta=delta, q=q, low=low, high=high, inequality=inequality)
 
-    summary = {}
-    if inequality == "binomial":
-        valid = (losses == least) | (losses == most)
-        summary["errors"] = jnp.sum(losses != least, dtype=jnp.int32)
-        mean = round_up(as_float(summary["errors"]) / n, 3)
-    else:
-        valid = (losses >= least) & (losses <= most)
-        unit = to_unit(jnp.where(valid, losses, most), least, most)
-        mean = upper_mean(unit)
-        if inequality == "betting":
-            summary["histogram"] = histogram(unit)
-    empirical = jnp.where(valid.all(), from_unit(mean, least, most), jnp.nan)
+
+def holdout_of_first(
+    losses: Array,
+    n: int | jax.Array,
+    *,
+    delta: ArrayLike,
+    q: ArrayLike,
+    low: ArrayLike,
+    high: ArrayLike,
+    inequality: str,
+) -> Certificate:
+    """`holdout_certificate` of the first n losses. The rest are padding."""
+    empirical, summary, valid = summarise_losses(losses, n, low, high, inequality)
+    empirical = jnp.where(valid, empirical, jnp.nan)
     return from_summary(
         empirical, n=n, delta=delta, q=q, low=low, high=high, inequality=inequality, **summary
     )
+
+
+def summarise_losses(
+    losses: Array, n: int | jax.Array, low: ArrayLike, high: ArrayLike, inequality: str
+) -> tuple[jax.Array, dict[str, jax.Array], jax.Array]:
+    """The mean of the first n losses, what else the inequality reads, and whether all are valid."""
+    _, least, most = check_range(scalar("low", low), scalar("high", high))
+    losses, summary = as_float(losses), {}
+    if inequality == "binomial":
+        valid = (losses == least) | (losses == most)
+        summary["errors"] = jnp.sum(
+            (losses != least) & (jnp.arange(len(losses)) < n), dtype=jnp.int32
+        )
+        mean = jnp.minimum(round_up(as_float(summary["errors"]) / n, 3), 1)
+    else:
+        valid = (losses >= least) & (losses <= most)
+        unit = to_unit(jnp.where(valid, losses, most), least, most)
+        mean = upper_mean_of_first(unit, n)
+        if inequality == "betting":
+            summary["histogram"] = histogram(unit, n)
+    return from_unit(mean, least, most), summary, valid.all()
 
 
 def from_summary(

@@ -159,3 +159,15 @@ def test_inversions_hold_in_double_precision():
     assert chernoff.dtype == tail.dtype == jnp.float64
     assert_just_above(chernoff, exact.kl_inverse(errors / n, 3 / n), rtol=1e-13, atol=1e-16)
     assert_just_above(tail, exact.binomial_inverse(errors, n, 0.05), rtol=1e-5, atol=0)
+
+
+def test_a_gpus_wide_search_finds_the_roots_that_bisection_does(monkeypatch):
+    def limits():
+        jax.clear_caches()
+        errors = np.array([0, 1, 70, 999])
+        return [kl_inverse(errors / 1000, 0.01), binomial_inverse(errors, 1000, 0.05)]
+
+    halved = limits()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    np.testing.assert_allclose(limits(), halved, rtol=1e-6)
+    jax.clear_caches()

@@ -7,6 +7,7 @@ import numpy as np
 import optax
 import pytest
 from flax import linen
+from flax_nnx import import_nnx
 from problems import halves, two_labels
 from scipy import stats
 
@@ -152,3 +153,34 @@ def test_what_cannot_be_coded_gets_a_clear_error():
         bj.select([bj.Kernel(1.0, 1.0)], (X, Y), method=bj.Occam())
     with pytest.raises(ValueError, match="complexity='description'"):
         bj.objective(OWN, OWN.init(None, None), (X, Y), loss=ZeroOne())
+
+
+def test_the_sign_of_a_zero_carries_nothing():
+    x, y = RNG.normal(size=(100, 150)), RNG.integers(2, size=100)
+    binary = bj.Parametric(lambda key, x: jnp.zeros(150), lambda w, x: x @ jnp.copysign(1.0, w))
+    result = bj.compress(binary, jnp.asarray(x.T @ (2.0 * y - 1)), (x, y), loss=ZeroOne())
+    assert result.bound > 0.5 and not np.signbit(result.params)[result.params == 0].any()
+
+
+def test_a_function_that_holds_arrays_is_not_free():
+    direction = X.T @ (2.0 * Y - 1)
+    model = {"front": lambda x: x @ direction, "w": jnp.ones(())}
+    member = bj.Parametric(lambda key, x: model, lambda p, x: p["w"] * p["front"](x))
+    with pytest.raises(ValueError, match="function that holds arrays"):
+        bj.compress(member, model, (X, Y), loss=ZeroOne())
+
+
+def test_the_objective_takes_models_with_state():
+    nnx, options = import_nnx(), {"complexity": "description", "loss": ZeroOne()}
+    rngs = nnx.Rngs(0)
+    module = nnx.Sequential(
+        nnx.BatchNorm(8, rngs=rngs), nnx.Dropout(0.5, rngs=rngs), nnx.Linear(8, 1, rngs=rngs)
+    )
+    member = bj.Parametric(lambda key, x: module, lambda m, x: m(x))
+    slope = nnx.grad(lambda m: bj.objective(member, m, (X, Y), **options))(module)
+    assert all(leaf.any() for leaf in jax.tree.leaves(slope)) and not module.layers[1].deterministic
+
+    model, apply = flax_model()
+    member = bj.Parametric(lambda key, x: model, apply)
+    slope = jax.grad(bj.objective, 1)(member, model, (X[:, :2], Y), **options)
+    assert not any(leaf.any() for leaf in jax.tree.leaves(slope["batch_stats"]))

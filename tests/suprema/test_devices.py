@@ -14,7 +14,7 @@ from jax.tree_util import Partial
 
 import boundjax as bj
 from boundjax import _suprema as cx
-from boundjax._numerics.resources import Resources
+from boundjax._numerics.resources import Resources, resources_for
 
 KEY = jax.random.key(7)
 X = np.random.default_rng(0).standard_normal((103, 5), np.float32)
@@ -159,10 +159,11 @@ def scratch_bytes(function, *shapes):
 @pytest.mark.parametrize(
     "name", ["stumps", "intervals", "real matrix", "kernel", "pruning", "absolute", "ascent"]
 )
-def test_scratch_stays_under_the_cap(name):
+@pytest.mark.parametrize("wide", [False, True], ids=["cpu", "gpu"])
+def test_scratch_stays_under_the_cap(name, wide):
     """Unchunked, the signs alone would take a gigabyte. Real paths are checked backward too."""
     cap = 2**24
-    estimate = estimator(name, 20_000, Resources(cap))
+    estimate = estimator(name, 20_000, Resources(cap, None, wide))
 
     def mean(x):
         return estimate(x).mean.sum()
@@ -185,8 +186,9 @@ def test_the_largest_stated_sizes_fit_the_default_cap():
 
 
 @pytest.mark.parametrize("name", PATHS)
-def test_lowers_for_cuda_with_no_tf32_and_no_host_call(name):
-    function = jax.jit(lambda x: estimator(name, 70, Resources())(x).suprema)
+def test_lowers_for_cuda_with_no_tf32_and_no_host_call(name, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    function = jax.jit(lambda x: estimator(name, 70, resources_for(None, None))(x).suprema)
     text = jax.export.export(function, platforms=["cuda"])(X).mlir_module()
     assert "callback" not in text
     assert "popcnt" not in text
@@ -197,5 +199,5 @@ def test_lowers_for_cuda_with_no_tf32_and_no_host_call(name):
             assert "HIGHEST" in line
         if operands[0].endswith("i8"):
             assert all(int(side) % 16 == 0 for shape in operands for side in shape.split("x")[:-1])
-    expected = {"boolean matrix": "xi8>", "int8 matrix": "xi8>", "linear": "xbf16>"}
+    expected = {"boolean matrix": "xi8>", "int8 matrix": "xi8>", "linear": "xi8>"}
     assert name not in expected or any(expected[name] in line for line in products)

@@ -12,7 +12,7 @@ from scipy import stats
 
 from boundjax import _suprema as cx
 from boundjax._numerics.resources import Resources
-from boundjax._suprema import linear, products, stumps, words
+from boundjax._suprema import products, stumps, words
 
 KEY = jax.random.key(3)
 DRAWS = 70
@@ -20,8 +20,14 @@ DRAWS = 70
 SMALL = 2**14
 
 
-def options(memory=2**28):
-    return {"draws": DRAWS, "key": KEY, "resources": Resources(memory)}
+@pytest.fixture(params=[False, True], ids=["cpu", "gpu"])
+def options(request):
+    """The arguments for the programs of either kind of device, both of which run on any."""
+
+    def for_memory(memory=2**28):
+        return {"draws": DRAWS, "key": KEY, "resources": Resources(memory, None, request.param)}
+
+    return for_memory
 
 
 def sigma(n):
@@ -64,7 +70,7 @@ def test_signs_are_fair_and_uncorrelated():
         assert np.abs(scores).max() < 6 * np.sqrt(length)
 
 
-@pytest.mark.parametrize("product", ["counted", "integer", "full", "split"])
+@pytest.mark.parametrize("product", ["counted", "integer", "full", "digit"])
 def test_each_platforms_product_at_odd_sizes(product):
     rng = np.random.default_rng(1)
     packed = rng.integers(2**32, size=(101, 3), dtype=np.uint32)
@@ -73,7 +79,7 @@ def test_each_platforms_product_at_odd_sizes(product):
         "counted": (rng.random((7, 101)) < 0.4, 0),
         "integer": (rng.integers(-128, 128, (7, 101), np.int8), 0),
         "full": (rng.standard_normal((7, 101), np.float32), 2.0**-22),
-        "split": (rng.standard_normal((7, 101), np.float32), 2.0**-18),
+        "digit": (rng.standard_normal((7, 101), np.float32), 2.0**-22),
     }[product]
     error = jax.jit(getattr(products, f"{product}_product"))(values, packed) - values @ signs
     assert np.abs(error).max() <= tolerance * np.abs(values).sum(axis=1).max()
@@ -88,7 +94,7 @@ def ramp(weights, data):
 
 
 @pytest.mark.parametrize(("losses", "centre"), [(misclassified, 0.5), (ramp, 1.0)])
-def test_models(losses, centre):
+def test_models(losses, centre, options):
     rng = np.random.default_rng(2)
     data = rng.standard_normal((101, 3), np.float32), rng.random(101) < 0.5
     models = rng.standard_normal((37, 3), np.float32)
@@ -104,7 +110,7 @@ def stump_losses(x, positive):
 
 
 @pytest.mark.parametrize(("n", "memory"), [(1, 2**28), (101, 2**28), (101, SMALL)])
-def test_stumps(n, memory):
+def test_stumps(n, memory, options):
     rng = np.random.default_rng(3)
     for levels in (1, 2, 5, 1000):  # With few levels, ties span whole runs of rows.
         x = rng.integers(levels, size=(n, 5)) * rng.choice([-1.0, 1.0], (n, 5))  # Has -0.0 too.
@@ -113,7 +119,7 @@ def test_stumps(n, memory):
         assert_matches(result, brute_force(stump_losses(x, positive)), rounding=1e-5)
 
 
-def test_stumps_on_a_walk_that_only_climbs():
+def test_stumps_on_a_walk_that_only_climbs(options):
     """Labels that follow one draw's signs push the int8 summaries to their limits."""
     x = np.repeat(np.arange(101, dtype=np.float32)[:, None] // 45, 5, axis=1)
     for positive in (sigma(101)[0] > 0, sigma(101)[0] < 0):
@@ -122,7 +128,7 @@ def test_stumps_on_a_walk_that_only_climbs():
         assert result.suprema[0] == pytest.approx(0.5)
 
 
-def test_intervals():
+def test_intervals(options):
     rng = np.random.default_rng(4)
     for levels in (1, 3, 9):
         rank, positive = rng.integers(levels, size=101), rng.random(101) < 0.4
@@ -134,7 +140,7 @@ def test_intervals():
         assert_matches(cx.interval_suprema(feature, positive, 4, **options(SMALL)), exact)
 
 
-def test_no_intervals_and_more_than_the_rows_can_use():
+def test_no_intervals_and_more_than_the_rows_can_use(options):
     feature, positive = np.arange(3.0), np.array([True, False, False])
     np.testing.assert_allclose(
         cx.interval_suprema(feature, positive, 6, **options()).suprema[2:], 0.5
@@ -143,7 +149,7 @@ def test_no_intervals_and_more_than_the_rows_can_use():
     assert_matches(none, brute_force([positive - 0.5])[None])
 
 
-def test_partitions():
+def test_partitions(options):
     rng = np.random.default_rng(5)
     cell, values = rng.integers(-1, 6, 101), rng.uniform(-0.5, 0.5, (101, 3)).astype(np.float32)
     cell[cell == 2] = 1  # An empty cell.
@@ -156,7 +162,7 @@ def test_partitions():
 
 
 @pytest.mark.parametrize("power", [1, 2])
-def test_regression_partitions(power):
+def test_regression_partitions(power, options):
     rng = np.random.default_rng(6)
     cell, target = rng.integers(-1, 6, 101), rng.integers(17, size=101) / 16
     cell[cell == 2] = 1
@@ -179,7 +185,7 @@ def prunings(first, size):
 @pytest.mark.parametrize(
     ("depth", "max_leaves", "memory"), [(3, 10, 2**28), (4, 5, SMALL), (0, 2, 2**28)]
 )
-def test_prunings(depth, max_leaves, memory):
+def test_prunings(depth, max_leaves, memory, options):
     rng = np.random.default_rng(7)
     leaf = rng.integers(2**depth, size=101)
     values = rng.uniform(-0.5, 0.5, (101, 3)).astype(np.float32)
@@ -194,7 +200,7 @@ def test_prunings(depth, max_leaves, memory):
 @pytest.mark.parametrize(
     ("norm", "dual", "memory"), [(1, np.inf, 2**28), (2, 2, SMALL), (np.inf, 1, SMALL)]
 )
-def test_linear_balls(norm, dual, memory):
+def test_linear_balls(norm, dual, memory, options):
     x = np.random.default_rng(8).standard_normal((101, 5), np.float32)
     for scale in (1.0, 1e-25, 1e25):
         exact = 0.7 * np.linalg.norm(sigma(101) @ x, dual, axis=1) / 101
@@ -202,22 +208,25 @@ def test_linear_balls(norm, dual, memory):
         assert_matches(result, exact, rounding=1e-3)
 
 
-def test_the_wide_steps_of_an_accelerator(monkeypatch):
-    for module in (linear, stumps):
-        monkeypatch.setattr(module, "prefers_wide_steps", lambda: True)
-    rng = np.random.default_rng(12)
-    x, positive = rng.integers(40, size=(5003, 2)).astype(np.float32), rng.random(5003) < 0.5
-    exact = np.linalg.norm(sigma(5003) @ x, axis=1) / 5003
-    assert_matches(cx.linear_suprema(x, 1.0, 2, **options(2**25)), exact, rounding=1e-2)
-    result = cx.stump_suprema(x, positive, **options(2**20))
-    assert_matches(result, brute_force(stump_losses(x, positive)))
+@pytest.mark.parametrize("size", [1e-28, 1e-3, 1e30])
+def test_fixed_point_keeps_to_its_stated_error_beside_an_outlier(size, options):
+    # Every small value is rounded the same way, and by nearly half a unit.
+    x = np.full((5003, 2), 0.49 * 2.0**-22 * size, np.float32)
+    x[0] = size
+    exact = np.linalg.norm(sigma(5003) @ (x / size).astype(float), axis=1) / 5003 * size
+    result = cx.linear_suprema(x, 1.0, 2, **options())
+    assert (
+        np.abs(np.asarray(result.suprema, float) - exact).mean()
+        <= result.rounding
+        < 0.01 * exact.mean()
+    )
 
 
 def rbf(bandwidth, a, b):
     return jnp.exp(-jnp.square((a[:, None] - b) / bandwidth).sum(axis=-1) / 2)
 
 
-def test_kernel_balls():
+def test_kernel_balls(options):
     x = np.random.default_rng(9).standard_normal((101, 3), np.float32)
     signs, gram = sigma(101), np.asarray(rbf(1.5, x, x), float)
     exact = 2 * np.sqrt(((signs @ gram) * signs).sum(axis=1)) / 101

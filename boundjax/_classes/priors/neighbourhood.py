@@ -29,7 +29,7 @@ class Weights:
         self.structure: jax.tree_util.PyTreeDef = jax.tree.structure(model)
         self.leaves = [leaf for _, leaf in paths]
         floats = [position for position, leaf in enumerate(self.leaves) if is_float(leaf)]
-        self.varied = [i for i in floats if not _is_statistic(paths[i][0])] or floats
+        self.varied = [i for i in floats if not is_statistic(paths[i][0])] or floats
         self.sizes = [math.prod(self.leaves[position].shape) for position in self.varied]
         if not sum(self.sizes):
             raise ValueError("The model has no arrays of floats to put a prior on.")
@@ -121,6 +121,6 @@ def bad_scales(name: str, scales: object) -> str | None:
     return f"a prior, since {name} is {scales!r} (pass a tuple of finite numbers above 0)"
 
 
-def _is_statistic(path: Sequence[object]) -> bool:
+def is_statistic(path: Sequence[object]) -> bool:
     names = (getattr(entry, "key", getattr(entry, "name", None)) for entry in path)
     return any(isinstance(name, str) and name in _STATISTICS for name in names)

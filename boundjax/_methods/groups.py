@@ -1,0 +1,157 @@
+"""Running the classes of one shape together, under one `vmap`."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from boundjax._contracts.capabilities import Wrapper, can, on_host, shaped_on, sharing_key_of
+from boundjax._contracts.protocols import ModelClass, Shapeable
+from boundjax._data.problem import Task
+from boundjax._numerics.compiling import compiled
+from boundjax._numerics.interrupts import StopSignal, stopping_on, wait_for
+from boundjax._numerics.packing import is_key, is_traceable, pack, unpack
+from boundjax._numerics.pytrees import PyTree, is_ours, is_traced
+from boundjax._numerics.settings import full_precision
+
+Work = Callable[..., PyTree]
+
+
+Run = tuple[ModelClass, PyTree]
+
+
+class Started(NamedTuple):
+    """A group's shaped class and result, which may still be computing, and may be stacked."""
+
+    members: Sequence[ModelClass]
+    found: tuple[PyTree, ...]
+    is_stacked: bool
+
+    def runs(self) -> list[Run]:
+        """Wait for the results, and give each class its own."""
+        wait_for(self.found)
+        each = [self.found] * len(self.members)
+        if self.is_stacked:
+            leaves, structure = jax.tree.flatten(self.found)
+            each = [
+                jax.tree.unflatten(structure, row)
+                for row in zip(*map(_unstacked, leaves), strict=True)
+            ]
+        is_packed = not on_host(self.members[0])
+        opened = (tuple(map(unpack, parts)) if is_packed else parts for parts in each)
+        pairs = zip(self.members, opened, strict=True)
+        return [
+            (member if shaped is None else shaped, result) for member, (shaped, result) in pairs
+        ]
+
+
+def _unstacked(leaf: jax.Array) -> Sequence[jax.Array]:
+    # A program that returned every class's part by itself would take longer to compile with each.
+    return (
+        jnp.unstack(leaf)
+        if is_traced(leaf) or is_key(leaf)
+        else jax.device_put(list(np.asarray(leaf)))
+    )
+
+
+def stack(*arrays: PyTree) -> PyTree:
+    return jnp.stack(arrays) if is_traced(arrays) else np.stack(arrays)
+
+
+def groups_of(members: Sequence[ModelClass]) -> list[list[int]]:
+    groups: dict[Hashable, list[int]] = {}
+    for position, member in enumerate(members):
+        leaves, structure = jax.tree.flatten(member)
+        signature: Hashable = position
+        if not on_host(member):
+            shapes = tuple(map(_kind, leaves))
+            signature = (type(member), structure, shapes, sharing_key_of(member))
+        groups.setdefault(signature, []).append(position)
+    return list(groups.values())
+
+
+def _kind(leaf: PyTree) -> Hashable:
+    """What must agree for two leaves to be stacked."""
+    if not is_traceable(leaf):
+        return id(leaf)
+    return np.shape(leaf), getattr(leaf, "dtype", None) if np.ndim(leaf) else None
+
+
+def start_group(
+    work: Work,
+    members: Sequence[ModelClass],
+    task: Task,
+    arguments: tuple[PyTree, ...],
+    signal: StopSignal | None,
+) -> Started:
+    first = members[0]
+    if on_host(first) and isinstance(first, Wrapper):
+        return Started(members, _run_inside(work, first, task, arguments, signal), False)
+    if on_host(first):
+        return Started(members, run_one(work, first, task, arguments), False)
+    # A leaf that all the classes share stays out of the vmap, and so does whatever is computed
+    # from such leaves alone: a scaler, a Gram matrix, a factorisation.
+    columns = list(zip(*map(jax.tree.leaves, members), strict=True))
+    axes = tuple(None if _all_same(column) else 0 for column in columns)
+    leaves = [c[0] if axis is None else stack(*c) for c, axis in zip(columns, axes, strict=True)]
+    stacked = jax.tree.unflatten(jax.tree.structure(first), leaves)
+    # A user's class could keep the signal's tracer in a `jit` of its own, and leak it.
+    stop = signal.array if signal is not None and is_ours(type(first)) else None
+    return Started(members, _run_stacked(work, axes, stacked, task, arguments, stop), 0 in axes)
+
+
+def _run_inside(
+    work: Work,
+    wrapper: PyTree,
+    task: Task,
+    arguments: tuple[PyTree, ...],
+    signal: StopSignal | None,
+) -> Run:
+    """Map the rows once, in plain Python, so that the work on the inner class can be compiled."""
+    wrapper, fit = wrapper.fit_map(task.fit, task.key)
+    task = dataclasses.replace(
+        task, fit=fit, certify=(wrapper.inner_rows(task.certify[0]), task.certify[1])
+    )
+    ((inner, result),) = start_group(work, [wrapper.inner], task, arguments, signal).runs()
+    return dataclasses.replace(wrapper, inner=inner), result
+
+
+def _all_same(column: Sequence[object]) -> bool:
+    first = column[0]
+    return all(
+        leaf is first or (type(leaf) is type(first) is float and leaf == first) for leaf in column
+    )
+
+
+@compiled("work", "axes")
+def _run_stacked(
+    work: Work,
+    axes: tuple[int | None, ...],
+    stacked: ModelClass,
+    task: Task,
+    arguments: tuple[PyTree, ...],
+    stop: jax.Array | None,
+) -> tuple[PyTree, ...]:
+    leaves, structure = jax.tree.flatten(stacked)
+
+    def run(*leaves: PyTree) -> tuple[PyTree, ...]:
+        with stopping_on(stop):
+            parts = run_one(work, jax.tree.unflatten(structure, leaves), task, arguments)
+        # A model may hold functions, as Equinox's do, and those cannot leave `jit` as leaves.
+        return tuple(p if all(map(is_traceable, jax.tree.leaves(p))) else pack(p) for p in parts)
+
+    return jax.vmap(run, in_axes=axes)(*leaves) if 0 in axes else run(*leaves)
+
+
+def run_one(
+    work: Work, member: ModelClass, task: Task, arguments: tuple[PyTree, ...]
+) -> tuple[ModelClass | None, PyTree]:
+    """The class as shaped, or `None` if it needs no shaping, and the result of the work on it."""
+    shaping_key, key = jax.random.split(task.key)
+    task = dataclasses.replace(task, key=key)
+    with full_precision():
+        shaped = shaped_on(member, task.fit, task.loss, shaping_key)
+        return shaped if can(member, Shapeable) else None, work(shaped, task, *arguments)
