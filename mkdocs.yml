@@ -12,10 +12,11 @@ nav:
   - Certified networks: networks.md
   - scikit-learn and tables: scikit-learn.md
   - Results: results.md
-  - Adding a class or a method: extending.md
+  - Extending boundjax: extending.md
   - Performance: performance.md
   - Theory: theory.md
   - Architecture: architecture.md
+  - Glossary: glossary.md
   - API reference: reference.md
 plugins:
   - search

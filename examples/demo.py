@@ -1,4 +1,4 @@
-"""Choose a classifier of breast tumours by all three methods, and check each certificate."""
+"""Choose a classifier of breast tumours by Holdout, SRM and Gibbs, and check each certificate."""
 
 import numpy as np
 from sklearn.datasets import load_breast_cancer
