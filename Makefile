@@ -7,22 +7,29 @@ INSTALL ?= $(BIN)/python -m pip install --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
-# These tests are always compiled as users' code is. `make test QUICK=` does that for all.
+# These tests are always compiled as users' code is. `make test OPTIMISED=1` does that for all.
 ARITHMETIC := tests/bounds tests/numerics tests/suprema/test_estimators.py tests/suprema/test_suprema.py
-QUICK ?= 1
+QUICK_COMPILE := BOUNDJAX_QUICK_COMPILE=$(if $(OPTIMISED),,1)
+
+# Where `make gpu` writes. With GPU_PYTHON it uses that interpreter, and installs nothing.
+OUT ?= build/gpu
+GPU_PYTHON ?=
 
 # The interpreters for `make matrix`.
 OLDEST_PYTHON ?= python3.11
 NEWER_PYTHON ?= python3.12
 
-.PHONY: demo test lint docs packaging matrix
+.PHONY: demo quick test gpu lint docs packaging matrix
 
 demo: $(VENV)/.sklearn
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.test
 	$(PYTEST) $(ARITHMETIC)
-	BOUNDJAX_QUICK_COMPILE=$(QUICK) $(PYTEST) $(addprefix --ignore=,$(ARITHMETIC))
+	$(QUICK_COMPILE) $(PYTEST) $(addprefix --ignore=,$(ARITHMETIC))
+
+gpu: $(if $(GPU_PYTHON),,$(VENV)/.$(if $(QUICK),test,gpu))
+	$(or $(GPU_PYTHON),$(BIN)/python) benchmarks/gpu.py --out $(OUT) $(if $(QUICK),--quick)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -1,6 +1,6 @@
 """Certificates on MNIST's error rate, each beside the holdout certificate of a like model.
 
-    python benchmarks/mnist.py --data FOLDER [--quick] [--only linear cnn dense]
+    python benchmarks/mnist.py --data FOLDER [--quick] [--only linear cnn dense pixels]
 
 FOLDER holds mnist.npz, with x_train, y_train, x_test and y_test. Only the 60,000 training images
 are certified on. Every setting is fixed here, and each model is trained and certified once, so
@@ -32,6 +32,8 @@ class Line(NamedTuple):
     def __str__(self):
         c = self.certificate
         notes = [f"KL {c.inputs['kl']:.1f}"] if "kl" in c.inputs else []
+        if "bits" in c.inputs:
+            notes.append(f"{c.inputs['bits']:.0f} bits")
         if "monte_carlo" in c.terms:
             notes.append(f"Monte Carlo term {c.terms['monte_carlo']:.5f}")
         if self.seconds is not None:
@@ -117,7 +119,17 @@ def dense_lines(train, test, quick):
     yield holdout_line("784-600-600-600-10, holdout", model.apply, params, certifying, test)
 
 
-PARTS = {"linear": linear_lines, "cnn": cnn_lines, "dense": dense_lines}
+def pixel_lines(train, test, quick):
+    """Description length on the raw pixels: every image both trains and certifies."""
+    train, test = ((x.reshape(len(x), -1), y) for x, y in (train, test))
+    for name, model_class in (("linear", bj.Logistic(10.0)), ("784-32-10", bj.MLP((32,)))):
+        method = bj.Occam(steps=100 if quick else 6000)
+        result = bj.select([model_class], train, method=method)
+        test_error = np.mean(result.predict(test[0]) != test[1])
+        yield Line(f"{name} on pixels, description length", result.certificate, test_error)
+
+
+PARTS = {"linear": linear_lines, "cnn": cnn_lines, "dense": dense_lines, "pixels": pixel_lines}
 
 
 def main(data_folder, quick=False, only=tuple(PARTS)):

@@ -125,8 +125,10 @@ def measure(case, size, seconds):
         plain_jax(case, draws, rows, device_batch), KEY, *jax.device_put(inputs)
     )
     runners = {"boundjax": ours, "jax": theirs}
-    runners["numpy"] = plain_batched(case, plain.NUMPY, inputs, draws, rows, batch)
-    if torch := plain.torch_library():
+    # At a GPU's sizes, a library that runs on the CPU would take minutes for each row.
+    if size != "gpu":
+        runners["numpy"] = plain_batched(case, plain.NUMPY, inputs, draws, rows, batch)
+    if (torch := plain.torch_library()) and (size != "gpu" or str(torch.device) != "cpu"):
         runners["torch"] = plain_batched(case, torch, inputs, draws, rows, device_batch)
     if case.ceiling:
         runners |= bare_matmul(case.ceiling, draws, rows, width)
@@ -263,6 +265,13 @@ def draw_figure(report, path):
     figure.savefig(path, dpi=130)
 
 
+def save(report, json_path, figure_path):
+    if json_path:
+        json_path.write_text(json.dumps(report, indent=1, ensure_ascii=False) + "\n", "utf-8")
+    if figure_path:
+        draw_figure(report, figure_path)
+
+
 def device_name():
     if jax.default_backend() != "cpu":
         return jax.devices()[0].device_kind
@@ -276,6 +285,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="small sizes, to see that it works")
     parser.add_argument("--only", metavar="WORD", help="only the rows whose name has this word")
+    parser.add_argument("--no-scaling", action="store_true", help="stop after the first table")
     parser.add_argument("--json", type=Path, help="write the measurements here")
     parser.add_argument("--figure", type=Path, help="draw the ratios here (needs matplotlib)")
     options = parser.parse_args()
@@ -291,12 +301,13 @@ def main():
     for case in cases:
         report["rows"].append(measure(case, size, seconds))
         print(describe(report["rows"][-1]), flush=True)
+        save(report, options.json, None)  # A run that is cut short keeps its rows.
     for row, case in zip(report["rows"], cases, strict=True):
         if not case.exact:
             reached = ", ".join(f"{name} {mean:.3f}" for name, mean in row["estimates"].items())
             print(f"\n{case.name} reached (higher is better): {reached}")
 
-    if not options.only:
+    if not (options.only or options.no_scaling):
         print("\nMilliseconds at 1×, 10×, ... the size")
         report["scaling"] = list(scaling(options.quick, seconds))
         for row in report["scaling"]:
@@ -310,10 +321,7 @@ def main():
         microseconds = 1e6 * report["training_step_seconds"]
         print(f"\nValue and gradient, 64 draws of 256 × 128: {microseconds:.0f} µs")
 
-    if options.json:
-        options.json.write_text(json.dumps(report, indent=1, ensure_ascii=False) + "\n", "utf-8")
-    if options.figure:
-        draw_figure(report, options.figure)
+    save(report, options.json, options.figure)
     if not all(row["agrees"] for row in report["rows"]):
         sys.exit("Some results disagree.")
 

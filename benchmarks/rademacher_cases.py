@@ -93,15 +93,15 @@ CASES = [
         plain.finite,
         ceiling="int8",
     ),
-    Case("finite, real", _FINITE, _losses, _finite, plain.finite, (2.5, 1), "float32"),
-    Case("linear", _LINEAR, _features, _linear, plain.linear, (10, 6), "float32"),
+    Case("finite, real", _FINITE, _losses, _finite, plain.finite, (2.5, 1.5), "float32"),
+    Case("linear", _LINEAR, _features, _linear, plain.linear, (10, 4), "float32"),
     Case(
         "stumps",
-        _shapes((1_024, 16_384, 16), (1_024, 65_536, 32)),
+        _shapes((1_024, 16_384, 16), (2_048, 65_536, 32)),
         _labelled,
         _STUMPS,
         plain.stumps,
-        (20, 15),
+        (20, 10),
         wide=True,
     ),
     Case(
@@ -116,7 +116,7 @@ CASES = [
     ),
     Case(
         "kernel ball",
-        _shapes((512, 4_096, 16), (4_096, 32_768, 16)),
+        _shapes((512, 4_096, 16), (4_096, 16_384, 16)),
         _labelled,
         # This ramp's slope is 1, so the suprema are those of the scores.
         _of_class(bj.Kernel(plain.BANDWIDTH, 1.0), loss=bj.losses.Ramp(1.0), labels=2),
@@ -124,10 +124,11 @@ CASES = [
     ),
     Case(
         "intervals",
-        _shapes((512, 16_384, plain.INTERVALS), (1_024, 65_536, plain.INTERVALS)),
+        _shapes((512, 16_384, plain.INTERVALS), (2_048, 65_536, plain.INTERVALS)),
         _one_feature,
         _of_class(bj.Intervals(plain.INTERVALS), labels=2),
         plain.intervals,
+        (None, 10),
     ),
     Case(
         "partition",

@@ -13,6 +13,7 @@ from boundjax._classes.kernels import (
     KernelFunction,
     bandwidth_key,
     gram,
+    gram_by_feature,
     kernel_requirements,
     pick_centres,
 )
@@ -32,6 +33,8 @@ from boundjax.bounds import ball_complexity
 from boundjax.losses import Loss, ZeroOne
 
 _DIFFERENCES_AT_ONCE = 2**22
+# With more features, a sum that is written out takes too long to compile.
+_MOST_WRITTEN_OUT = 32
 
 
 @pytree
@@ -149,4 +152,6 @@ class Kernel(Normed):
 
 
 def _gram_with_intercept(ball: Kernel, a: jax.Array, b: jax.Array) -> jax.Array:
-    return ball._gram(a, b) + 1
+    if callable(ball.kernel) or a.shape[1] > _MOST_WRITTEN_OUT:
+        return ball._gram(a, b) + 1
+    return gram_by_feature(ball.kernel, ball.bandwidth, a, b) + 1

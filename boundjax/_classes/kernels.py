@@ -40,6 +40,13 @@ def gram(kernel: str | KernelFunction, bandwidth: Scalar, a: jax.Array, b: jax.A
     return PROFILES[kernel](jnp.square(a[:, None] - b).sum(axis=2) / bandwidth**2)
 
 
+def gram_by_feature(kernel: str, bandwidth: Scalar, a: jax.Array, b: jax.Array) -> jax.Array:
+    """`gram` with the sum over features written out, so that it vectorises along the rows of b."""
+    columns = zip(a.T, jax.lax.optimization_barrier(b.T), strict=True)
+    squares = sum(jnp.square(left[:, None] - right) for left, right in columns)
+    return PROFILES[kernel](jnp.asarray(squares) / bandwidth**2)
+
+
 def quick_gram(
     kernel: str | KernelFunction, bandwidth: Scalar, a: jax.Array, b: jax.Array
 ) -> jax.Array:

@@ -11,6 +11,7 @@ import numpy as np
 from boundjax import priors
 from boundjax._contracts.capabilities import can
 from boundjax._contracts.protocols import HasName
+from boundjax._numerics.packing import is_key
 from boundjax._numerics.pytrees import Array, Flag, PyTree, RawInput, Scalar, fields_of, is_traced
 from boundjax._numerics.requirements import enforce
 
@@ -121,7 +122,11 @@ def describe(member: object) -> str:
     arguments = []
     for field in sorted(fields_of(member), key=lambda field: field.kw_only is True):
         value = getattr(member, field.name)
-        if isinstance(value, jax.Array) and value.shape == () and not is_traced(value):
+        if (
+            isinstance(value, jax.Array)
+            and value.shape == ()
+            and not (is_traced(value) or is_key(value))
+        ):
             value = value.item()
         if field.repr and isinstance(value, Real | str | tuple) and _differs(value, field.default):
             text = f"{value:g}" if isinstance(value, float | np.floating) else str(value)

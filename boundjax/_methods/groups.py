@@ -11,7 +11,8 @@ import numpy as np
 from boundjax._contracts.capabilities import Wrapper, can, on_host, shaped_on, sharing_key_of
 from boundjax._contracts.protocols import ModelClass, Shapeable
 from boundjax._data.problem import Task
-from boundjax._numerics.compiling import compiled
+from boundjax._numerics.compiling import compiled, holds_users_code
+from boundjax._numerics.integers import unwrapped
 from boundjax._numerics.interrupts import StopSignal, stopping_on, wait_for
 from boundjax._numerics.packing import is_key, is_traceable, pack, unpack
 from boundjax._numerics.pytrees import PyTree, is_ours, is_traced
@@ -36,9 +37,10 @@ class Started(NamedTuple):
         each = [self.found] * len(self.members)
         if self.is_stacked:
             leaves, structure = jax.tree.flatten(self.found)
+            unstack = jnp.unstack if _needs_exact_types(self.members[0]) else _unstacked
             each = [
                 jax.tree.unflatten(structure, row)
-                for row in zip(*map(_unstacked, leaves), strict=True)
+                for row in zip(*map(unstack, leaves), strict=True)
             ]
         is_packed = not on_host(self.members[0])
         opened = (tuple(map(unpack, parts)) if is_packed else parts for parts in each)
@@ -46,6 +48,15 @@ class Started(NamedTuple):
         return [
             (member if shaped is None else shaped, result) for member, (shaped, result) in pairs
         ]
+
+
+def _needs_exact_types(member: ModelClass) -> bool:
+    """Whether stacking must keep each leaf's very type, and so cannot go through NumPy.
+
+    A Python scalar takes on the type of the array that it meets, and a NumPy array does not. In a
+    user's bfloat16 or uint8 code, the stacked class would then be another model than it is alone.
+    """
+    return holds_users_code(member)
 
 
 def _unstacked(leaf: jax.Array) -> Sequence[jax.Array]:
@@ -61,22 +72,29 @@ def stack(*arrays: PyTree) -> PyTree:
     return jnp.stack(arrays) if is_traced(arrays) else np.stack(arrays)
 
 
+def _stack_exactly(*leaves: PyTree) -> jax.Array:
+    return jnp.stack([*map(unwrapped, leaves)])
+
+
 def groups_of(members: Sequence[ModelClass]) -> list[list[int]]:
     groups: dict[Hashable, list[int]] = {}
     for position, member in enumerate(members):
         leaves, structure = jax.tree.flatten(member)
         signature: Hashable = position
         if not on_host(member):
-            shapes = tuple(map(_kind, leaves))
+            is_exact = _needs_exact_types(member)
+            shapes = tuple(_kind(leaf, is_exact) for leaf in leaves)
             signature = (type(member), structure, shapes, sharing_key_of(member))
         groups.setdefault(signature, []).append(position)
     return list(groups.values())
 
 
-def _kind(leaf: PyTree) -> Hashable:
+def _kind(leaf: PyTree, is_exact: bool) -> Hashable:
     """What must agree for two leaves to be stacked."""
     if not is_traceable(leaf):
         return id(leaf)
+    if is_exact:
+        return jax.typeof(unwrapped(leaf))
     return np.shape(leaf), getattr(leaf, "dtype", None) if np.ndim(leaf) else None
 
 
@@ -96,7 +114,8 @@ def start_group(
     # from such leaves alone: a scaler, a Gram matrix, a factorisation.
     columns = list(zip(*map(jax.tree.leaves, members), strict=True))
     axes = tuple(None if _all_same(column) else 0 for column in columns)
-    leaves = [c[0] if axis is None else stack(*c) for c, axis in zip(columns, axes, strict=True)]
+    join = _stack_exactly if _needs_exact_types(first) else stack
+    leaves = [c[0] if axis is None else join(*c) for c, axis in zip(columns, axes, strict=True)]
     stacked = jax.tree.unflatten(jax.tree.structure(first), leaves)
     # A user's class could keep the signal's tracer in a `jit` of its own, and leak it.
     stop = signal.array if signal is not None and is_ours(type(first)) else None

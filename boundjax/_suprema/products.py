@@ -13,9 +13,7 @@ from boundjax._numerics.settings import standard_promotion
 from boundjax._suprema.result import accumulated
 from boundjax._suprema.words import WORD, fenced, unpack_signs
 
-# The relative error of representing a float32 as the sum of two bfloat16 numbers.
 _BITS = np.arange(WORD, dtype=np.uint32)
-
 
 # A sum of this many int8 values fits in int32.
 MAX_INT8_ROWS = 2**24 - 1
