@@ -6,7 +6,9 @@ INSTALL ?= $(BIN)/python -m pip install --no-compile
 # Installing compiles no bytecode, so the first import must be free to keep its own.
 unexport PYTHONDONTWRITEBYTECODE
 
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
+# Tests spend most of their time compiling, so they share the programs on disk.
+CACHE := JAX_COMPILATION_CACHE_DIR=$(CURDIR)/.cache/jax JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0.05
+PYTEST := $(CACHE) OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
 # These tests are always compiled as users' code is. `make test OPTIMISED=1` does that for all.
 ARITHMETIC := tests/bounds tests/numerics tests/suprema/test_estimators.py tests/suprema/test_suprema.py
 QUICK_COMPILE := BOUNDJAX_QUICK_COMPILE=$(if $(OPTIMISED),,1)

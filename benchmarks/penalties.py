@@ -3,17 +3,19 @@
     python benchmarks/penalties.py --data FOLDER [--tables NAME ...] [--models linear network trees]
 
 Each table is shuffled and cut to 5,000 rows. The rows beyond those, if any, give the test error.
+Hold-out's certificate is the mean over ten splits.
 """
 
 import argparse
 import time
 from pathlib import Path
 
+import jax
 import numpy as np
 
 import boundjax as bj
 
-ROWS = 5000
+ROWS, SPLITS = 5000, 10
 COUNTING = bj.SRM(inequality="counting")
 LINEAR = [bj.Logistic(1.0, standardize=True)]
 NETWORK = [bj.MLP((16,), standardize=True)]
@@ -44,7 +46,12 @@ def report(family, method, x: np.ndarray, y: np.ndarray) -> str:
         result = bj.select(family, (x[:ROWS], y[:ROWS]), **options)
     except ValueError:  # Some bounds are for two labels only.
         return "-"
-    text = bj.bounds.format_up(result.bound, 3)
+    bounds = [result.bound]
+    if isinstance(method, bj.Holdout):  # Its bound depends much on the split.
+        for seed in range(1, SPLITS):
+            key = jax.random.key(seed)
+            bounds.append(bj.select(family, (x[:ROWS], y[:ROWS]), key=key, **options).bound)
+    text = bj.bounds.format_up(np.mean(bounds), 3)
     if isinstance(method, bj.Occam):
         bits, seconds = result.certificate.inputs["bits"], time.perf_counter() - start
         test = (

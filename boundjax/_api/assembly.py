@@ -139,7 +139,7 @@ def _guard(
     try:
         guard = guard_for(member, params, task.certify, task.loss, row_by_row=is_sampled)
         if isinstance(guard, WitnessGuard):
-            guard.refuse_batch_dependence()
+            guard.refuse_batch_dependence(task.certify, task.loss)
             # scikit-learn's own copies share nothing, which saves scoring them twice.
             if rescores and not (
                 isinstance(member, Learner) and hasattr(params, "__sklearn_clone__")

@@ -27,7 +27,13 @@ from boundjax._results.posterior import Posterior
 from boundjax._results.selection import Selection
 from boundjax.losses import Loss
 
-BUILT_IN_METHODS = (Holdout(), SRM(), Gibbs(), Occam())
+BUILT_IN_METHODS = {
+    "bj.Holdout()": Holdout(),
+    "bj.SRM()": SRM(),
+    "bj.SRM(inequality='counting')": SRM(inequality="counting"),
+    "bj.Gibbs()": Gibbs(),
+    "bj.Occam()": Occam(),
+}
 
 
 def select(
@@ -140,8 +146,8 @@ def refuse_unusable(family: Family, method: Method, loss: Loss) -> None:
     for name, member in zip(family.names, family, strict=True):
         if lack := method.obstacle(member, loss):
             usable = [
-                f"bj.{type(other).__name__}()"
-                for other in BUILT_IN_METHODS
+                spelling
+                for spelling, other in BUILT_IN_METHODS.items()
                 if other.obstacle(other._adapted(member), loss) is None
             ]
             remedy = f"It works with {' or '.join(usable)}." if usable else "Change it or the loss."

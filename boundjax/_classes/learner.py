@@ -138,16 +138,18 @@ class Learner:
         scores[:, self.labels.encode(getattr(params, "classes_", self.labels.array))] = own
         return scores
 
-    def inner_features(self, params: RawInput, x: RawInput) -> RawInput:
-        """What the last step of a pipeline is given, or `None` for any other estimator."""
-        made = None
-        while _is_pipeline(params := getattr(params, "best_estimator_", params)):
-            if len(params) > 1:
-                if not hasattr(params[:-1], "transform"):
-                    break
-                x = made = call_on_rows(params[:-1].transform, x)
-            params = params[-1]
-        return made
+    def inner_features(self, params: RawInput, x: RawInput) -> list[RawInput]:
+        """What the steps of each pipeline make of x, inside searches, votes and stacks too."""
+        params = getattr(params, "best_estimator_", params)
+        if not _is_pipeline(params):
+            voters = getattr(params, "named_estimators_", {}).values()
+            return [made for voter in voters for made in self.inner_features(voter, x)]
+        if len(params) == 1:
+            return self.inner_features(params[-1], x)
+        if not hasattr(params[:-1], "transform"):
+            return []
+        made = call_on_rows(params[:-1].transform, x)
+        return self.inner_features(params[-1], made) or [made]
 
     def trains_on(self, loss: Loss) -> str | None:
         # Nobody expects an estimator to minimise the usual losses exactly, so those get no remark.

@@ -185,8 +185,8 @@ class Mapped(Wrapper):
     def particles(self, data: Data, *, loss: Loss, key: jax.Array, request: Request) -> Particles:
         return self._inner.particles(self._inner_data(data), loss=loss, key=key, request=request)
 
-    def inner_features(self, params: PyTree, x: RawInput) -> RawInput:
-        return self.inner_rows(x)
+    def inner_features(self, params: PyTree, x: RawInput) -> list[RawInput]:
+        return [self.inner_rows(x)]
 
     def inner_scores(self, params: PyTree, x: RawInput) -> RawInput:
         return (

@@ -230,8 +230,8 @@ class Alignable(ModelClass, Protocol):
 class HasInnerValues(ModelClass, Protocol):
     """A plain Python class that exposes its intermediate values, for more sensitive checks."""
 
-    def inner_features(self, params: PyTree, x: RawInput) -> RawInput:
-        """Return what the model turns the rows into before it predicts, or `None`."""
+    def inner_features(self, params: PyTree, x: RawInput) -> list[RawInput]:
+        """Return each table that the model turns the rows into before it predicts."""
 
     def inner_scores(self, params: PyTree, x: RawInput) -> RawInput:
         """Return the scores behind the predicted labels, or `None`."""

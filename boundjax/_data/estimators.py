@@ -165,6 +165,7 @@ def call_on_rows(method: Callable[[RawInput], T], x: RawInput) -> T:
         return method(own_copy(x))
     except (ValueError, IndexError):
         first = as_array(take_rows(x, np.arange(1)))
-        if first.ndim != 1 or first.dtype.kind not in "biuf":
+        columns = getattr(getattr(method, "__self__", None), "n_features_in_", 1)
+        if first.ndim != 1 or first.dtype.kind not in "biuf" or columns != 1:
             raise
     return method(np.array(x)[:, None])

@@ -177,14 +177,17 @@ def first_rows(x: RawInput) -> RawInput:
     return take_rows(x, np.arange(min(row_count(x), SPOT_CHECK_ROWS)))
 
 
-def telling_rows(x: RawInput, y: jax.Array, loss: Loss) -> RawInput:
-    """A few rows to check a model on. The labels take turns, so that rare ones are among them."""
-    if loss.labels is None or is_traced(y):
-        return first_rows(x)
-    order = np.argsort(np.asarray(y), kind="stable")
-    ordered = np.asarray(y)[order]
-    turn = np.arange(len(order)) - np.searchsorted(ordered, ordered)
-    return take_rows(x, order[np.argsort(turn, kind="stable")[:SPOT_CHECK_ROWS]])
+def telling_rows(x: RawInput, y: jax.Array, loss: Loss, followed_by: int = 0) -> RawInput:
+    """A few rows to check a model on. The labels take turns, so that rare ones are among them.
+
+    After them come the first `followed_by` rows of x, which make the batch an ordinary one.
+    """
+    order = np.arange(len(y))
+    if loss.labels is not None and not is_traced(y):
+        by_label = np.argsort(np.asarray(y), kind="stable")
+        ordered = np.asarray(y)[by_label]
+        order = by_label[np.argsort(order - np.searchsorted(ordered, ordered), kind="stable")]
+    return take_rows(x, np.append(order[:SPOT_CHECK_ROWS], np.arange(min(followed_by, len(y)))))
 
 
 def share_changed_by_batch(

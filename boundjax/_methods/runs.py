@@ -32,6 +32,12 @@ _COMPILED_AHEAD = 4
 # On longer tables, the padding would cost more time than compiling does.
 _MOST_PADDED = 2**14
 
+_TRACING_ERRORS = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
+_TRACED = (
+    "A class's methods run under jit, where no shape or branch may depend on the data. Use masks, "
+    "or set `on_host = True` on the class to run it as plain Python."
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class Runs:
@@ -100,7 +106,10 @@ def run_padded(problem: Problem, ability: str | None, work: Work, *arguments: Py
     if not done:
         position, first = next(iter(thrown.items()))
         name = printable(problem.family.names[position])
-        raise ValueError(f"No class could be fitted. {name} raised {error_text(first)}") from first
+        remedy = f"\n\n{_TRACED}" if isinstance(first, _TRACING_ERRORS) else ""
+        raise ValueError(
+            f"No class could be fitted. {name} raised {error_text(first)}{remedy}"
+        ) from first
     classes, results = zip(*(done.get(i, (m, None)) for i, m in enumerate(members)), strict=True)
     statuses = [
         first_fault(

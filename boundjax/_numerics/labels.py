@@ -15,7 +15,7 @@ UNKNOWN = -1
 
 @dataclasses.dataclass(frozen=True)
 class Labels:
-    """Distinct labels in sorted order. Hashable, so that it can be a static field."""
+    """Distinct labels in sorted order, as `values`. It is hashable, to serve as a static field."""
 
     values: tuple[RawInput, ...]
     dtype: str

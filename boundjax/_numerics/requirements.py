@@ -77,7 +77,7 @@ def safe_width(low: RawInput, high: RawInput) -> Requirement:
     holds = (width >= least) & (width <= most)
     if not is_traced(width) and holds:
         ends = np.array([low, high], float)
-        return np.abs(ends.astype(limits.dtype) - ends) <= 1e-4 * width, (
+        return np.abs(ends.astype(limits.dtype) - ends).max() <= 1e-4 * width, (
             f"The loss's range, from {float(low)!r} to {float(high)!r}, is too narrow for "
             f"{limits.dtype} at that size. Subtract a fixed offset from the losses and from both "
             f"ends, or {USE_64_BITS}."

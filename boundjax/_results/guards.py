@@ -49,6 +49,7 @@ from boundjax.losses import Loss
 # Ties between neighbours, and iterative solvers, may come out a little differently in another
 # batch. So this share of the rows may change, and any number may move by this share of its spread.
 _HARMLESS_SHARE, _HARMLESS_SHIFT = 0.2, 0.05
+_CROWD = 256
 _CALLBACKS = {"pure_callback", "io_callback"}
 
 
@@ -127,20 +128,27 @@ class WitnessGuard:
         self.member, self.params, self.rows = member, params, rows
         self.expected = self._observe(rows)
 
-    def refuse_batch_dependence(self) -> None:
-        """Raise if a row's outputs depend on the other rows of its batch."""
+    def refuse_batch_dependence(self, data: Data, loss: Loss) -> None:
+        """Raise if a row's outputs depend on the other rows of its batch, such as `data`'s."""
         member, params = self.member, self.params
         if can(member, HasInnerValues):
-            features = functools.partial(member.inner_features, params)
-            made = features(self.rows)
-            if made is not None and share_changed_by_batch(
-                features, self.rows, made, _HARMLESS_SHIFT
-            ):
-                raise ValueError(batch_fault("A step of its pipeline", "features"))
-        if (
-            share_changed_by_batch(self._observe, self.rows, self.expected, _HARMLESS_SHIFT)
-            > _HARMLESS_SHARE
-        ):
+
+            def features(place: int, rows: RawInput) -> RawInput:
+                return member.inner_features(params, rows)[place]
+
+            for place, made in enumerate(member.inner_features(params, self.rows)):
+                one = functools.partial(features, place)
+                if share_changed_by_batch(one, self.rows, made, _HARMLESS_SHIFT):
+                    raise ValueError(batch_fault("A step of its pipeline", "features"))
+        in_smaller = share_changed_by_batch(
+            self._observe, self.rows, self.expected, _HARMLESS_SHIFT
+        )
+        crowd = _as_taken(member, telling_rows(*data, loss, followed_by=_CROWD))
+        tolerance = rounding_tolerance(self.expected, _HARMLESS_SHIFT)
+        in_larger = ~same_values(
+            self._observe(crowd)[: len(self.expected)], self.expected, tolerance
+        )
+        if max(in_smaller, in_larger.mean()) > _HARMLESS_SHARE:
             raise ValueError(batch_fault("It", "outputs"))
 
     def refuse_coarser_floats(self, x: RawInput) -> None:
@@ -220,8 +228,11 @@ def guard_for(
             return guard
     if under_jit() or is_traced(params, x):
         return None
-    rows = telling_rows(x, y, loss)
-    return WitnessGuard(member, params, rows if takes_raw_rows(member) else jax.device_put(rows))
+    return WitnessGuard(member, params, _as_taken(member, telling_rows(x, y, loss)))
+
+
+def _as_taken(member: ModelClass, rows: RawInput) -> RawInput:
+    return rows if takes_raw_rows(member) else jax.device_put(rows)
 
 
 def _calls_python(jaxpr: PyTree) -> bool:

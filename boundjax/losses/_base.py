@@ -86,7 +86,7 @@ class Loss(abc.ABC):
 
     @property
     def width(self) -> int:
-        """How many outputs a built-in model gives for each row."""
+        """How many outputs a built-in model gives for each row: 1 for a value or for two labels."""
         return 1 if self.labels is None or len(self.labels) == 2 else len(self.labels)
 
     def surrogate(self, outputs: jax.Array, y: jax.Array) -> jax.Array:

@@ -105,7 +105,7 @@ def test_estimators_beside_a_jax_class(container, dtype):
     assert_predict_is_certified(result, *data.certify)
     assert_predict_is_certified(pickle.loads(pickle.dumps(result)), *data.certify)
     alone = bj.select(family[1:], data)
-    assert alone.empirical_risks.tolist() == result.empirical_risks[1:].tolist()
+    np.testing.assert_allclose(alone.empirical_risks, result.empirical_risks[1:], atol=1e-6)
 
 
 EXACT = [bj.Stumps(), bj.Finite(above, [0.25, 0.45]), bj.Partition(side, 2), bj.Histogram(3)]

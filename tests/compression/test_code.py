@@ -48,7 +48,9 @@ def test_steps(second_is_used):
     nats = jax.vmap(lambda pair: code.exponent_nats(pair, jnp.array([True, second_is_used]), 0))(
         pairs
     )
-    assert 0.8 < mass(nats) <= 1
+    # The first exponent's chances sum to 5/6, and the second's to 1/2 + 5/12, but for their tails.
+    whole = 5 / 6 * (11 / 12 if second_is_used else 1)
+    assert whole - 0.02 < mass(nats) <= whole
 
 
 def test_integers_that_are_not_weights():

@@ -163,7 +163,10 @@ BAD = {
         "family": [bj.Parametric(lambda k, x: 0.0, lambda p, x: x[:, 0])],
         "method": bj.SRM(),
     },
-    r"Gibbs cannot use Stumps.*bj.SRM\(\)": {"family": [bj.Stumps()], "method": bj.Gibbs()},
+    r"Gibbs cannot use Tree.*bj.SRM\(inequality='counting'\)": {
+        "family": [bj.Tree(2)],
+        "method": bj.Gibbs(),
+    },
     "No rows are reserved": {
         "family": [bj.Linear(1.0, standardize=True)],
         "method": bj.SRM(reserve=0),

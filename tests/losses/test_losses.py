@@ -63,7 +63,7 @@ def test_regression_clips_both_sides_and_takes_a_column():
     outputs, y = jnp.array([[-5.0], [3.0], [20.0]]), jnp.array([1.0, 50.0, 11.0])
     assert Squared(0, 10)(outputs, y).tolist() == [1, 49, 0]
     assert Absolute(0, 10)(outputs, y).tolist() == [1, 7, 0]
-    with pytest.raises(ValueError, match=r"Squared\(low, high\)"):
+    with pytest.raises(ValueError, match=r"Squared needs.*low and high"):
         Squared()(outputs, y)
 
 

@@ -188,7 +188,7 @@ def test_g6_is_the_binomial_tail_at_its_stated_level(cost, fixed):
 @pytest.mark.parametrize(
     ("family", "method", "message"),
     [
-        ([bj.Stumps()], bj.Gibbs(), "lacks a prior over its models.*Holdout"),
+        ([bj.Tree(2)], bj.Gibbs(), "lacks a prior over its models.*Holdout"),
         ([bj.Logistic(0.0)], bj.Gibbs(), "penalty above 0"),
         ([bj.Logistic(1.0, sampler="nuts")], bj.Gibbs(), "sampler named 'nuts'"),
         ([bj.MLP(4, prior_scales=(0.0,))], bj.Gibbs(), "prior_scales"),

@@ -54,3 +54,18 @@ def test_each_is_certified_as_it_is_alone_and_as_it_predicts(family, values):
         errors = np.mean(alone.predict(x) != y)
         assert np.mean(together[name].predict(x) != y) == errors
         assert together[name].certificate.empirical == pytest.approx(errors, abs=1e-5)
+
+
+def test_a_fit_that_cannot_be_traced_is_told_its_remedy():
+    class Centroid:
+        def fit(self, data, *, loss, key):
+            return data[0][data[1] == 1].mean(axis=0)
+
+        def apply(self, params, x):
+            return x @ params
+
+    x = np.linspace(-1, 1, 50)[:, None]
+    with pytest.raises(ValueError, match="on_host = True"):
+        bj.select([bj.extend.pytree(Centroid)()], (x, x[:, 0] > 0), loss=ZERO_ONE)
+    Centroid.on_host = True
+    assert bj.select([Centroid()], (x, x[:, 0] > 0), loss=ZERO_ONE).certificate.empirical < 1e-5

@@ -123,7 +123,7 @@ address, rank, folder = sys.argv[1], int(sys.argv[2]), sys.argv[3]
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 2)
 jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
-from boundjax._suprema import rademacher_finite
+from boundjax import rademacher_finite
 
 mesh = jax.make_mesh((2, 2), ("rows", "draws"))
 by_rows = jax.NamedSharding(mesh, jax.P(None, "rows"))
