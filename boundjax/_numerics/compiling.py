@@ -35,6 +35,7 @@ from boundjax._numerics.pytrees import (
     static,
     under_jit,
 )
+from boundjax._numerics.resources import numbers_computed
 from boundjax._numerics.settings import prefers_wide_steps, standard_promotion
 
 MAX_PROGRAMS = 64
@@ -42,6 +43,8 @@ MAX_PROGRAMS = 64
 
 # With up to this many numbers as its input, a program takes longer to compile than to run.
 _SMALL = 2**18
+# A program that computes up to this many numbers takes milliseconds even with no optimisation.
+_LIGHT = 2**26
 
 _AHEAD: contextvars.ContextVar[ThreadPoolExecutor | None] = contextvars.ContextVar(
     "ahead", default=None
@@ -184,20 +187,24 @@ def _run_program(program: Program, arrays: list[Array]) -> list[jax.Array]:
     return program(*arrays)
 
 
-def _jitted(call: _Call, shapes: object = None, hurries: bool = False) -> Callable[..., PyTree]:
+def _jitted(call: _Call, shapes: object = None) -> Callable[..., PyTree]:
+    return jax.jit(_new_function(call))
+
+
+def _new_function(call: _Call) -> Callable[..., PyTree]:
     """A new function object, whose traces and programs JAX frees when the object goes."""
 
     def run(*arrays: jax.Array) -> PyTree:
         return call(*arrays)
 
     run.__name__ = call.function.__name__
-    return jax.jit(run, compiler_options=_hurried_options() if hurries else None)
+    return run
 
 
-def _hurried_options() -> dict[str, object]:
+def _hurried_options(*, is_light: bool) -> dict[str, object]:
     """Options that halve the time that XLA takes to compile for a CPU."""
     options: dict[str, object] = {
-        "xla_backend_optimization_level": 1,
+        "xla_backend_optimization_level": 0 if is_light else 1,
         "xla_llvm_disable_expensive_passes": True,
         "xla_cpu_parallel_codegen_split_count": min(os.cpu_count() or 1, 8),
     }
@@ -215,22 +222,30 @@ class _Kept:
     """A program in the cache, which another thread may be compiling."""
 
     def __init__(self, call: _Call, shapes: object, hurries: bool) -> None:
-        self.function: PyTree = _jitted(call, shapes, hurries)
+        self.plain, self.hurries = _new_function(call), hurries
+        self.jitted: PyTree = None
         self.compiling: Future[object] | None = None
-        self.has_run = False
+
+    def function(self, arrays: list[Array]) -> PyTree:
+        if self.jitted is None:
+            options = None
+            if self.hurries:  # JAX keeps this trace for the jit below.
+                work = numbers_computed(jax.jit(self.plain).trace(*arrays).jaxpr.jaxpr)
+                options = _hurried_options(is_light=work <= _LIGHT)
+            self.jitted = jax.jit(self.plain, compiler_options=options)
+        return self.jitted
 
     def compile_in(self, pool: ThreadPoolExecutor, arrays: list[Array]) -> None:
         # Tracing depends on this thread's settings, so only XLA's part is handed over.
-        if not self.has_run and self.compiling is None:
-            lowered = contextvars.Context().run(self.function.lower, *arrays)
+        if self.jitted is None:
+            lowered = contextvars.Context().run(lambda: self.function(arrays).lower(*arrays))
             self.compiling = pool.submit(lowered.compile)
 
     def run(self, arrays: list[Array]) -> PyTree:
         if self.compiling is not None:
             with contextlib.suppress(Exception):  # The call below reports any error itself.
                 self.compiling.result()
-        self.has_run = True
-        return self.function(*arrays)
+        return self.function(arrays)(*arrays)
 
 
 _kept = functools.lru_cache(MAX_PROGRAMS)(_Kept)

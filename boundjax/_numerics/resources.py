@@ -4,7 +4,7 @@ import dataclasses
 from typing import cast
 
 import jax
-from jax.extend.core import Jaxpr, subjaxprs
+from jax.extend.core import Jaxpr, jaxprs_in_params, subjaxprs
 
 from boundjax._numerics.settings import prefers_wide_steps
 
@@ -46,3 +46,14 @@ def largest_array(jaxpr: Jaxpr) -> int:
     arrays = [cast(jax.core.ShapedArray, each) for each in results if hasattr(each, "size")]
     sizes = [each.size * each.dtype.itemsize for each in arrays]
     return max([0, *sizes, *map(largest_array, subjaxprs(jaxpr))])
+
+
+def numbers_computed(jaxpr: Jaxpr) -> int:
+    """Roughly how many numbers a traced function computes. A `while` counts as 16 steps."""
+    total = 0
+    for equation in jaxpr.eqns:
+        steps = {"scan": equation.params.get("length"), "while": 16}.get(equation.primitive.name, 1)
+        inner = sum(map(numbers_computed, jaxprs_in_params(equation.params)))
+        own = sum(getattr(variable.aval, "size", 0) for variable in equation.outvars)
+        total += steps * inner or own
+    return total
