@@ -11,6 +11,10 @@ CACHE := JAX_COMPILATION_CACHE_DIR=$(CURDIR)/.cache/jax JAX_PERSISTENT_CACHE_MIN
 PYTEST := $(CACHE) OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
 # These tests are always compiled as users' code is. `make test OPTIMISED=1` does that for all.
 ARITHMETIC := tests/bounds tests/numerics tests/suprema/test_estimators.py tests/suprema/test_suprema.py
+# These reach every layer, with little to compile.
+QUICKEST := tests/test_import.py tests/released tests/data tests/losses tests/compression \
+	tests/results tests/api/test_select.py tests/bounds/test_inversions.py \
+	tests/methods/test_counting.py tests/methods/test_gibbs_exact.py tests/sklearn_api/test_search.py
 QUICK_COMPILE := BOUNDJAX_QUICK_COMPILE=$(if $(OPTIMISED),,1)
 
 # Where `make gpu` writes. With GPU_PYTHON it uses that interpreter, and installs nothing.
@@ -25,6 +29,9 @@ NEWER_PYTHON ?= python3.12
 
 demo: $(VENV)/.sklearn
 	$(BIN)/python examples/demo.py
+
+quick: $(VENV)/.test
+	$(QUICK_COMPILE) $(PYTEST) $(QUICKEST)
 
 test: $(VENV)/.test
 	$(PYTEST) $(ARITHMETIC)
