@@ -124,7 +124,7 @@ def pixel_lines(train, test, quick):
     train, test = ((x.reshape(len(x), -1), y) for x, y in (train, test))
     for name, model_class in (("linear", bj.Logistic(10.0)), ("784-32-10", bj.MLP((32,)))):
         method = bj.Occam(steps=100 if quick else 6000)
-        result = bj.select([model_class], train, method=method)
+        result = bj.select([model_class], train, method=method, loss=ERROR)
         test_error = np.mean(result.predict(test[0]) != test[1])
         yield Line(f"{name} on pixels, description length", result.certificate, test_error)
 
