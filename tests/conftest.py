@@ -2,6 +2,8 @@ import gc
 import os
 from importlib.metadata import version
 
+import pytest
+
 # Four simulated devices let the mesh tests run anywhere; all else uses the first.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 
@@ -17,6 +19,12 @@ if os.environ.get("BOUNDJAX_QUICK_COMPILE"):
         flags.append("--xla_cpu_use_fusion_emitters=false")
 
 os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip()
+
+
+@pytest.fixture
+def brief_search(monkeypatch):
+    """Shorten the search for a code. The certificate must hold for whichever code is found."""
+    monkeypatch.setattr("boundjax._compression.search._MOST_ROUNDS", 99)
 
 
 def pytest_sessionfinish():

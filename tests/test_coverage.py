@@ -13,6 +13,7 @@ from boundjax._methods import srm
 
 
 @pytest.mark.parametrize("cell", all_cells(), ids=lambda cell: cell.name)
+@pytest.mark.usefixtures("brief_search")
 def test_the_library_passes_and_its_fault_does_not(cell):
     sound, unsound = run(cell, 100)
     assert not sound.refuted, sound

@@ -84,6 +84,7 @@ def test_no_built_in_class_is_left_out():
 
 
 @pytest.mark.parametrize("member", BUILT_IN, ids=lambda member: type(member).__name__)
+@pytest.mark.usefixtures("brief_search")
 def test_every_built_in_class_passes(member):
     regresses = isinstance(member, bj.Ridge)
     passed = check_class(
