@@ -27,8 +27,8 @@ from boundjax._contracts.protocols import (
     SharesWork,
 )
 from boundjax._data.problem import Problem, Task
+from boundjax._fitting.runs import Runs, run_classes
 from boundjax._methods.method import Method, Outcome
-from boundjax._methods.runs import Runs, run_classes
 from boundjax._numerics.exports import publish
 from boundjax._numerics.pytrees import pytree, static
 from boundjax._numerics.resources import Resources

@@ -14,9 +14,9 @@ from boundjax._contracts.outputs import losses_of, outputs_of, portable
 from boundjax._contracts.protocols import ModelClass
 from boundjax._data.features import Features
 from boundjax._data.problem import Problem, Task
-from boundjax._methods.groups import stack
+from boundjax._fitting.batches import stack
+from boundjax._fitting.runs import statuses_before_fitting
 from boundjax._methods.method import Method, Outcome
-from boundjax._methods.runs import statuses_before_fitting
 from boundjax._numerics.messages import error_text, printable, warn
 from boundjax._numerics.pytrees import Array, PyTree, is_ours, is_traced
 from boundjax._numerics.status import Status, first_fault

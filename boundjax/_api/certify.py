@@ -9,7 +9,7 @@ import numpy as np
 from boundjax._api.assembly import choose_from, reported
 from boundjax._contracts.family import checked_names, resolve_weights
 from boundjax._data.tables import as_array, as_table
-from boundjax._methods.groups import stack
+from boundjax._fitting.batches import stack
 from boundjax._methods.holdout import (
     INEQUALITIES,
     certify_candidates,

@@ -38,8 +38,8 @@ from boundjax._contracts.protocols import (
 from boundjax._data.features import batch_fault, first_rows, share_changed_by_batch
 from boundjax._data.problem import Task
 from boundjax._data.tables import row_count
+from boundjax._fitting.batches import run_one
 from boundjax._methods.gibbs import Gibbs
-from boundjax._methods.groups import run_one
 from boundjax._methods.holdout import Holdout
 from boundjax._methods.method import Method
 from boundjax._methods.occam import Occam

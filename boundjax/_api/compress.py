@@ -13,9 +13,9 @@ from boundjax._data.problem import Problem, Task
 from boundjax._data.split import Split
 from boundjax._data.suspicions import warn_if_copied
 from boundjax._data.tables import column_names
-from boundjax._methods.groups import stack
+from boundjax._fitting.batches import stack
+from boundjax._fitting.runs import run_classes
 from boundjax._methods.occam import Occam, certify_codes, round_and_score
-from boundjax._methods.runs import run_classes
 from boundjax._numerics.keys import library_key
 from boundjax._numerics.packing import pack
 from boundjax._numerics.pytrees import PyTree, RawInput, Scalar

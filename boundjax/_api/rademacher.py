@@ -21,8 +21,8 @@ from boundjax._contracts.protocols import (
     Member,
 )
 from boundjax._data.problem import Task, prepare
-from boundjax._methods.groups import run_one
-from boundjax._methods.runs import statuses_before_fitting
+from boundjax._fitting.batches import run_one
+from boundjax._fitting.runs import statuses_before_fitting
 from boundjax._methods.srm import SignDraws
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.keys import library_key

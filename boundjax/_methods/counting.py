@@ -8,7 +8,7 @@ from boundjax._contracts.capabilities import can, missing_for
 from boundjax._contracts.outputs import losses_of, outputs_of, portable
 from boundjax._contracts.protocols import Climbable, HasGrowth, IsFinite, ModelClass
 from boundjax._data.problem import Problem, Task
-from boundjax._methods.runs import Runs, run_classes
+from boundjax._fitting.runs import Runs, run_classes
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.pytrees import Array, PyTree, Scalar
 from boundjax._numerics.rounding import as_float, round_up

@@ -22,10 +22,10 @@ from boundjax._contracts.protocols import (
     TakesPrior,
 )
 from boundjax._data.problem import Problem, Task
-from boundjax._methods.groups import stack
+from boundjax._fitting.batches import stack
+from boundjax._fitting.runs import Runs, run_padded
 from boundjax._methods.holdout import resolve_inequality
 from boundjax._methods.method import Method, Outcome, reserve_requirement
-from boundjax._methods.runs import Runs, run_padded
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.padding import real_count
 from boundjax._numerics.pytrees import Array, PyTree, Scalar, is_traced, pytree, static

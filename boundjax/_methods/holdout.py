@@ -10,8 +10,8 @@ import numpy as np
 from boundjax._contracts.outputs import losses_of, outputs_of, portable
 from boundjax._contracts.protocols import Data, ModelClass
 from boundjax._data.problem import Problem, Task
+from boundjax._fitting.runs import Runs, run_padded
 from boundjax._methods.method import Method, Outcome
-from boundjax._methods.runs import Runs, run_padded
 from boundjax._numerics.chunks import map_in_chunks
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.padding import padded_length, with_padding

@@ -10,9 +10,9 @@ from boundjax._contracts.complexity import Capacity, SupremaOptions
 from boundjax._contracts.outputs import losses_of, outputs_of, portable
 from boundjax._contracts.protocols import Climbable, Data, HasCapacity, HasSuprema, ModelClass
 from boundjax._data.problem import Problem, Task
+from boundjax._fitting.runs import Runs, run_padded
 from boundjax._methods.counting import fit_and_count, lacks_growth
 from boundjax._methods.method import Method, Outcome, reserve_requirement
-from boundjax._methods.runs import Runs, run_padded
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.keys import library_key
 from boundjax._numerics.padding import real_count

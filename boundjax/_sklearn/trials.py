@@ -11,8 +11,8 @@ from boundjax._classes.learner import Learner, fitted_estimator
 from boundjax._contracts.outputs import losses_of
 from boundjax._data.estimators import own_copy
 from boundjax._data.problem import Problem
-from boundjax._methods.groups import stack
-from boundjax._methods.runs import Runs, progress_bar
+from boundjax._fitting.batches import stack
+from boundjax._fitting.runs import Runs, progress_bar
 from boundjax._numerics.messages import error_text, printable
 from boundjax._numerics.pytrees import PyTree, RawInput
 from boundjax.bounds import Status

@@ -14,9 +14,9 @@ from problems import two_labels
 
 import boundjax as bj
 from boundjax._contracts.outputs import outputs_of
-from boundjax._methods import groups
+from boundjax._fitting import batches
+from boundjax._fitting.runs import run_classes
 from boundjax._methods.method import Method, Outcome
-from boundjax._methods.runs import run_classes
 from boundjax._numerics.pytrees import pytree
 from boundjax.losses import ZeroOne
 
@@ -105,8 +105,8 @@ def test_an_interrupt_stops_a_running_fit_and_keeps_the_finished_ones(monkeypatc
             threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
         wait_for(tree)
 
-    waits, wait_for = itertools.count(), groups.wait_for
-    monkeypatch.setattr(groups, "wait_for", interrupting)
+    waits, wait_for = itertools.count(), batches.wait_for
+    monkeypatch.setattr(batches, "wait_for", interrupting)
     family = [bj.Stumps(), bj.MLP((32, 32), steps=200_000, batch_size=10**6)]
     with pytest.raises(bj.Interrupted) as caught:
         bj.select(family, two_labels(100_000))

@@ -7,7 +7,7 @@ from scipy.stats import beta
 
 import boundjax as bj
 from boundjax._data.split import random_split
-from boundjax._methods import runs
+from boundjax._fitting import runs
 from boundjax._numerics.padding import padded_length
 
 

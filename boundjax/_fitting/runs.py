@@ -16,7 +16,7 @@ from boundjax._contracts.capabilities import (
 )
 from boundjax._contracts.protocols import ModelClass, TakesPadding
 from boundjax._data.problem import Problem, Task
-from boundjax._methods.groups import Run, Started, Work, groups_of, stack, start_group
+from boundjax._fitting.batches import Run, Started, Work, batches_of, stack, start_batch
 from boundjax._numerics.compiling import compiling_ahead, holds_users_code
 from boundjax._numerics.interrupts import StopSignal, is_ready
 from boundjax._numerics.messages import error_text, printable
@@ -27,7 +27,7 @@ from boundjax._numerics.status import first_fault
 from boundjax.bounds import Status
 
 QUIET_SECONDS = 2
-# So many groups of classes are compiled side by side, before the first one runs.
+# So many batches of classes are compiled side by side, before the first one runs.
 _COMPILED_AHEAD = 4
 # On longer tables, the padding would cost more time than compiling does.
 _MOST_PADDED = 2**14
@@ -149,49 +149,51 @@ def _run_all(
 
     running: dict[tuple[int, ...], Started] = {}
 
-    groups = [*map(tuple, groups_of(members))]
+    batches = [*map(tuple, batches_of(members))]
 
-    def start(group: tuple[int, ...]) -> Started:
-        task = _task_for(problem, members[group[0]], None if traced else ability)
-        return start_group(work, [members[position] for position in group], task, arguments, signal)
+    def start(batch: tuple[int, ...]) -> Started:
+        task = _task_for(problem, members[batch[0]], None if traced else ability)
+        return start_batch(work, [members[position] for position in batch], task, arguments, signal)
 
-    def finish(group: tuple[int, ...]) -> None:
+    def finish(batch: tuple[int, ...]) -> None:
         try:
-            done.update(zip(group, running[group].runs(), strict=True))
+            done.update(zip(batch, running[batch].runs(), strict=True))
         except Exception as error:  # JAX reports running out of memory only once it is waited for.
-            thrown.update(dict.fromkeys(group, error))
-        del running[group]
-        bar.update(len(group))
+            thrown.update(dict.fromkeys(batch, error))
+        del running[batch]
+        bar.update(len(batch))
 
     with progress_bar(len(members), "class", silent=traced or not problem.progress) as bar:
         try:
-            for group in (
-                [] if traced or len(groups) == 1 or not is_ours(work) else groups[:_COMPILED_AHEAD]
+            for batch in (
+                []
+                if traced or len(batches) == 1 or not is_ours(work)
+                else batches[:_COMPILED_AHEAD]
             ):
-                member = members[group[0]]
+                member = members[batch[0]]
                 if not (
                     on_host(member) or holds_users_code((member, problem.task.loss, arguments))
                 ):
                     with compiling_ahead(), contextlib.suppress(Exception):
-                        start(group)
-            for group in groups:
+                        start(batch)
+            for batch in batches:
                 earlier = list(running)
                 try:
-                    running[group] = start(group)
+                    running[batch] = start(batch)
                 except Exception as error:
-                    thrown.update(dict.fromkeys(group, error))
-                    bar.update(len(group))
-                # Waiting one group behind lets the next one compile while this one computes.
+                    thrown.update(dict.fromkeys(batch, error))
+                    bar.update(len(batch))
+                # Waiting one batch behind lets the next one compile while this one computes.
                 for each in earlier:
                     finish(each)
-            for group in list(running):
-                finish(group)
+            for batch in list(running):
+                finish(batch)
         except KeyboardInterrupt:
-            ready = [group for group, started in running.items() if is_ready(started.found)]
+            ready = [batch for batch, started in running.items() if is_ready(started.found)]
             if signal is not None:
                 signal.set()
-            for group in ready:
-                finish(group)
+            for batch in ready:
+                finish(batch)
             if traced or not done:
                 raise
     return done, thrown

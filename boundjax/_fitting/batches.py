@@ -25,7 +25,7 @@ Run = tuple[ModelClass, PyTree]
 
 
 class Started(NamedTuple):
-    """A group's shaped class and result, which may still be computing, and may be stacked."""
+    """A batch's shaped class and result, which may still be computing, and may be stacked."""
 
     members: Sequence[ModelClass]
     found: tuple[PyTree, ...]
@@ -76,8 +76,8 @@ def _stack_exactly(*leaves: PyTree) -> jax.Array:
     return jnp.stack([*map(unwrapped, leaves)])
 
 
-def groups_of(members: Sequence[ModelClass]) -> list[list[int]]:
-    groups: dict[Hashable, list[int]] = {}
+def batches_of(members: Sequence[ModelClass]) -> list[list[int]]:
+    batches: dict[Hashable, list[int]] = {}
     for position, member in enumerate(members):
         leaves, structure = jax.tree.flatten(member)
         signature: Hashable = position
@@ -85,8 +85,8 @@ def groups_of(members: Sequence[ModelClass]) -> list[list[int]]:
             is_exact = _needs_exact_types(member)
             shapes = tuple(_kind(leaf, is_exact) for leaf in leaves)
             signature = (type(member), structure, shapes, sharing_key_of(member))
-        groups.setdefault(signature, []).append(position)
-    return list(groups.values())
+        batches.setdefault(signature, []).append(position)
+    return list(batches.values())
 
 
 def _kind(leaf: PyTree, is_exact: bool) -> Hashable:
@@ -98,7 +98,7 @@ def _kind(leaf: PyTree, is_exact: bool) -> Hashable:
     return np.shape(leaf), getattr(leaf, "dtype", None) if np.ndim(leaf) else None
 
 
-def start_group(
+def start_batch(
     work: Work,
     members: Sequence[ModelClass],
     task: Task,
@@ -134,7 +134,7 @@ def _run_inside(
     task = dataclasses.replace(
         task, fit=fit, certify=(wrapper.inner_rows(task.certify[0]), task.certify[1])
     )
-    ((inner, result),) = start_group(work, [wrapper.inner], task, arguments, signal).runs()
+    ((inner, result),) = start_batch(work, [wrapper.inner], task, arguments, signal).runs()
     return dataclasses.replace(wrapper, inner=inner), result
 
 
