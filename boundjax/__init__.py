@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from boundjax import bounds, extend, families, losses, plots, priors
+from boundjax import bounds, extend, families, losses, measures, plots, priors
 from boundjax._api.assembly import Interrupted
 from boundjax._api.certify import certify, select_losses
 from boundjax._api.compress import compress
@@ -12,9 +12,11 @@ from boundjax._api.loading import load
 from boundjax._api.matrices import rademacher_finite, rademacher_linear
 from boundjax._api.networks import certify_draw, certify_gaussian
 from boundjax._api.objective import certify_params, objective, penalty
+from boundjax._api.predictions import certify_predictions
 from boundjax._api.rademacher import Ascent, rademacher
 from boundjax._api.released import keep_released_paths
 from boundjax._api.select import gibbs, select
+from boundjax._classes.blends.stack import Stack
 from boundjax._classes.centred import Centred
 from boundjax._classes.finite import Finite
 from boundjax._classes.intervals import Intervals
@@ -37,6 +39,7 @@ from boundjax._data.split import Split
 from boundjax._methods.gibbs import Gibbs
 from boundjax._methods.holdout import Holdout
 from boundjax._methods.occam import Occam
+from boundjax._methods.progressive import Progressive
 from boundjax._methods.srm import SRM
 from boundjax._numerics.exports import publish
 from boundjax._results.posterior import Posterior
@@ -69,10 +72,12 @@ __all__ = [
     "Parametric",
     "Partition",
     "Posterior",
+    "Progressive",
     "Pruning",
     "Ridge",
     "Selection",
     "Split",
+    "Stack",
     "Status",
     "Stumps",
     "Tree",
@@ -81,12 +86,14 @@ __all__ = [
     "certify_draw",
     "certify_gaussian",
     "certify_params",
+    "certify_predictions",
     "compress",
     "extend",
     "families",
     "gibbs",
     "load",
     "losses",
+    "measures",
     "objective",
     "pac_bayes_objective",
     "penalty",

@@ -56,7 +56,7 @@ def test_a_dropped_factor_two_is_caught(sabotage):
 def test_counting_reserved_rows_is_caught(sabotage):
     honest = problem.random_split
 
-    def counting_all(rows, share, key):
+    def counting_all(rows, share, key, groups):
         return honest(rows, share, key)[0], np.arange(rows)
 
     sabotage(problem, "random_split", counting_all)

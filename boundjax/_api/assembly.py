@@ -9,19 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from boundjax._api.notes import training_notes
+from boundjax._classes.blends.blend import Stages
 from boundjax._classes.learner import Learner
-from boundjax._contracts.outputs import losses_of, outputs_of, portable
+from boundjax._contracts.outputs import Reading, outputs_of, portable, read_outputs
 from boundjax._contracts.protocols import ModelClass
 from boundjax._data.features import Features
-from boundjax._data.problem import Problem, Task
+from boundjax._data.losses import unit_losses
+from boundjax._data.problem import Problem
 from boundjax._fitting.batches import stack
 from boundjax._fitting.runs import statuses_before_fitting
 from boundjax._methods.method import Method, Outcome
+from boundjax._methods.validation import observed
 from boundjax._numerics.messages import error_text, printable, warn
 from boundjax._numerics.pytrees import Array, PyTree, is_ours, is_traced
 from boundjax._numerics.status import Status, first_fault
 from boundjax._results.assumptions import assumptions_for
-from boundjax._results.guards import Guard, WitnessGuard, guard_for
+from boundjax._results.guards import Guard, WitnessGuard, guard_for, single_guards
 from boundjax._results.selection import Selection, choose, entry, with_guards
 from boundjax.bounds import Certificate
 from boundjax.losses import Loss
@@ -52,17 +55,21 @@ class Interrupted(KeyboardInterrupt):
 
 def assemble(problem: Problem, method: Method, outcome: Outcome) -> Selection:
     """Void every class that must not be certified, whatever the method says, and then choose."""
+    problem = outcome._solved or problem
     classes, loss = outcome.classes, problem.task.loss
     fits = tuple(map(portable, classes, outcome.fits))
     # A user's method may define the empirical risk differently, so it is not scored again.
-    guard = functools.partial(_guard, problem, outcome, rescores=is_ours(type(method)))
+    rescores = is_ours(type(method))
+    guard = functools.partial(_guard, problem, outcome, rescores=rescores)
     guards, errors = zip(*itertools.starmap(guard, enumerate(fits)), strict=True)
     statuses = [
         first_fault((given == Status.OK, given), (error is None, Status.FIT_FAILED))
         for given, error in zip(statuses_before_fitting(problem), errors, strict=True)
     ]
     certificates = outcome.certificates.voided(stack(*statuses))
-    certificates = certificates.assuming(*assumptions_for(loss, classes), *problem.assumptions)
+    certificates = certificates.assuming(
+        *assumptions_for(loss, classes, problem._measure), *problem.assumptions
+    )
     # A class that was never reached has no model, but neither has it failed.
     if not is_traced(outcome.certificates.status):
         skipped = np.asarray(outcome.certificates.status) == Status.NOT_RUN
@@ -79,9 +86,10 @@ def assemble(problem: Problem, method: Method, outcome: Outcome) -> Selection:
         if problem.certifying_rows is None
         else problem.certifying_rows,
         total_rows=rows + (0 if problem.task.fit is None else len(problem.task.fit[1])),
-        notes=() if method._retrains else training_notes(problem, outcome),
+        notes=outcome._notes + (() if method._retrains else training_notes(problem, outcome)),
+        _measure=problem._measure,
     )
-    return reported(with_guards(result, guards))
+    return reported(with_guards(result, guards), outcome._is_interrupted)
 
 
 def choose_from(
@@ -107,14 +115,16 @@ def choose_from(
         method,
         outcome.errors,
         features,
+        cv_risks=outcome._cv_risks,
+        _losses=outcome._losses,
     )
 
 
-def reported(result: Selection) -> Selection:
+def reported(result: Selection, is_interrupted: bool = False) -> Selection:
     """Return the result, after raising or warning about any failed or unfinished classes."""
     if is_traced(result.certificates.status, result.index):
         return result
-    if (np.asarray(result.certificates.status) == Status.NOT_RUN).any():
+    if is_interrupted or (np.asarray(result.certificates.status) == Status.NOT_RUN).any():
         raise Interrupted(result)
     failures = result.failures
     report = printable(" ".join(f"{name}: {cause}" for name, cause in list(failures.items())[:3]))
@@ -138,15 +148,18 @@ def _guard(
         return None, "It has no fitted model."
     try:
         guard = guard_for(member, params, task.certify, task.loss, row_by_row=is_sampled)
-        if isinstance(guard, WitnessGuard):
-            guard.refuse_batch_dependence(task.certify, task.loss)
-            # scikit-learn's own copies share nothing, which saves scoring them twice.
-            if rescores and not (
-                isinstance(member, Learner) and hasattr(params, "__sklearn_clone__")
-            ):
-                _refuse_overwritten(
-                    member, params, task, entry(outcome.certificates, jnp.array(position))
-                )
+        witnesses = single_guards([guard], WitnessGuard)
+        for witness in witnesses:
+            witness.refuse_batch_dependence(task.certify, task.loss)
+        # scikit-learn's own copies share nothing, and `Progressive` has checked its stages.
+        shares_nothing = isinstance(member, Stages) or all(
+            isinstance(each.member, Learner) and hasattr(each.params, "__sklearn_clone__")
+            for each in witnesses
+        )
+        if rescores and not shares_nothing:
+            _refuse_overwritten(
+                problem, member, params, entry(outcome.certificates, jnp.array(position))
+            )
     except Exception as fault:
         if is_sampled:  # The posterior has already given weight to this class.
             raise
@@ -155,15 +168,19 @@ def _guard(
 
 
 def _refuse_overwritten(
-    member: ModelClass, params: PyTree, task: Task, certificate: Certificate
+    problem: Problem, member: ModelClass, params: PyTree, certificate: Certificate
 ) -> None:
     """Raise if a plain Python model does worse on the certifying rows than it did when scored."""
-    losses, _ = losses_of(task.loss, outputs_of(member, params, task.certify[0]), task.certify[1])
-    slack = 1e-4 * (certificate.high - certificate.low)
-    if (
-        certificate.status == Status.OK
-        and np.asarray(losses, float).mean() > certificate.empirical + slack
-    ):
+    (x, y), loss = problem.task_for(member).certify, problem.task.loss
+    reading = Reading.of(problem._measure, loss)
+    values, _ = read_outputs(reading, loss, outputs_of(member, params, x), y)
+    if problem._measure is None:
+        risk = np.mean(np.asarray(unit_losses(values, problem._extras.groups, *loss.range), float))
+    else:
+        risk = problem._measure.certify(observed(problem, values), delta=0.5, q=1.0).empirical
+    span = certificate.high - certificate.low
+    slack = 1e-4 * (span if np.isfinite(span) else certificate.empirical)
+    if certificate.status == Status.OK and risk > certificate.empirical + slack:
         raise ValueError(
             "Its model changed after it was scored, as it does if classes share an object that "
             "`fit` writes to. Let each `fit` make a model of its own."

@@ -2,29 +2,31 @@
 
 from collections.abc import Iterable
 
+import jax
 import jax.numpy as jnp
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from boundjax._api.assembly import choose_from, reported
 from boundjax._contracts.family import checked_names, resolve_weights
+from boundjax._data.extras import read_groups
+from boundjax._data.losses import padded_losses, unit_losses
 from boundjax._data.tables import as_array, as_table
 from boundjax._fitting.batches import stack
-from boundjax._methods.holdout import (
+from boundjax._methods.method import Outcome
+from boundjax._methods.validation import (
     INEQUALITIES,
     certify_candidates,
-    padded_losses,
     resolve_inequality,
 )
-from boundjax._methods.method import Outcome
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.integers import unwrapped
-from boundjax._numerics.pytrees import Array, RawInput, Scalar, is_traced
+from boundjax._numerics.pytrees import Array, RawInput, Scalar, array_module, is_traced
 from boundjax._numerics.requirements import enforce, one_of, ordered, probability, safe_width
 from boundjax._numerics.settings import float_dtype
 from boundjax._numerics.status import first_fault
 from boundjax._results.selection import Selection
-from boundjax.bounds import Certificate, Status, holdout_of_first
+from boundjax.bounds import Certificate, Status, by_group, holdout_of_first, mirrored, restated
 
 
 def certify(
@@ -35,6 +37,7 @@ def certify(
     low: Scalar = 0.0,
     high: Scalar = 1.0,
     inequality: str = "auto",
+    groups: RawInput = None,
 ) -> Certificate:
     """Bound one model's true risk, from its losses on rows that it has never seen.
 
@@ -51,6 +54,9 @@ def certify(
         high: The greatest value that the loss can take.
         inequality: `"hoeffding"`, `"kl"`, `"binomial"` or `"betting"`. `"auto"` is binomial for a
             boolean dtype and betting otherwise; it never looks at the values.
+        groups: Each row's group, such as its patient, if the rows of a group are not independent.
+            Each group's mean loss then counts as one row, and the risk is that of a random row of
+            a new group.
 
     Returns:
         A `Certificate`: with probability at least 1 − `delta`, the true risk is at most `bound`.
@@ -58,14 +64,23 @@ def certify(
     >>> print(bj.certify([False] * 20).sentence())
     With confidence 95%, the true risk is at most 0.1392.
     """
-    losses, inequality = _checked(losses, 1, delta, low, high, inequality)
+    losses, inequality = checked_losses(losses, 1, delta, low, high, inequality, groups is not None)
     enforce([probability("q", q, 0.5, closed=True)])
     if not is_traced(losses) and not np.isfinite(losses).all():
         row = np.argmin(np.isfinite(losses))
         raise ValueError(f"losses is NaN or infinite in row {row}. Count such a row as `high`.")
-    return _certify_padded(
-        *padded_losses(losses), delta=delta, q=q, low=low, high=high, inequality=inequality
+    losses, count = losses_by_group(losses, groups, low, high)
+    losses, n = padded_losses(losses)
+    certificate = _certify_padded(
+        losses,
+        n if count is None else count,
+        delta=delta,
+        q=q,
+        low=low,
+        high=high,
+        inequality=inequality,
     )
+    return certificate if groups is None else by_group(certificate)
 
 
 def select_losses(
@@ -78,6 +93,8 @@ def select_losses(
     high: Scalar = 1.0,
     inequality: str = "auto",
     names: Iterable[str] | None = None,
+    groups: RawInput = None,
+    higher_is_better: bool = False,
 ) -> Selection:
     """Choose among models trained elsewhere, such as checkpoints or prompts, by their losses.
 
@@ -93,6 +110,9 @@ def select_losses(
         high: The greatest value that the loss can take.
         inequality: As for `certify`.
         names: The models' names. By default a table's labels, or `"model 0"`, `"model 1"`, ….
+        groups: As for `certify`.
+        higher_is_better: Whether the matrix holds scores, such as correct answers, and not losses.
+            `score_bound` is then the least that the chosen model's true mean score can be.
 
     Returns:
         A `Selection` with the chosen `index` and every model's certificate. It holds no models, so
@@ -107,21 +127,58 @@ def select_losses(
     if names is None and (table := as_table(losses)) is not None:
         names = table.columns if by_column else nw.maybe_get_index(table)
     low, high = unwrapped(low), unwrapped(high)
-    losses, inequality = _checked(losses, 2, delta, low, high, inequality)
+    losses, inequality = checked_losses(losses, 2, delta, low, high, inequality, groups is not None)
     losses = losses.T if by_column else losses
+    losses = as_losses(losses, low, high) if higher_is_better else losses
+    losses, count = losses_by_group(losses, groups, low, high)
     names = checked_names(names, [f"model {position}" for position in range(len(losses))])
     weights, valid = resolve_weights(prior, names)
     status = stack(*[first_fault((valid, Status.BAD_PRIOR))] * len(names))
     certificates, criterion = certify_candidates(
-        losses, status, False, weights, delta, low, high, inequality=inequality
+        losses, status, weights, delta, low, high, inequality=inequality, count=count
     )
-    outcome = Outcome((), (), certificates, criterion, (None,) * len(names))
+    certificates = certificates if groups is None else by_group(certificates)
+    if higher_is_better:
+        certificates = restated(certificates, subject="the true mean score", is_score=True)
+    kept = losses.copy() if count is None else None
+    outcome = Outcome((), (), certificates, criterion, (None,) * len(names), _losses=kept)
     return reported(choose_from(outcome, names, weights, "Holdout"))
 
 
-def _checked(
-    losses: RawInput, axes: int, delta: Scalar, low: Scalar, high: Scalar, inequality: str
+def as_losses(scores: Array, low: Scalar, high: Scalar) -> Array:
+    """Scores as losses with the same range. Its two ends change places exactly."""
+    if scores.dtype == bool and not is_traced(low, high) and (low, high) == (0, 1):
+        return ~scores
+    xp = array_module(scores, low, high)
+    scores, low, high = (xp.asarray(each, float_dtype()) for each in (scores, low, high))
+    inside = xp.minimum(mirrored(scores, low, high), high)
+    return xp.where(
+        scores == low, high, xp.where((scores > low) & (scores <= high), inside, np.nan)
+    )
+
+
+def losses_by_group(
+    losses: Array, groups: RawInput, low: Scalar, high: Scalar
+) -> tuple[Array, jax.Array | None]:
+    """The independent losses, and their count if the groups are traced and so leave padding."""
+    if groups is None:
+        return losses, None
+    numbers = read_groups(groups, losses.shape[-1])
+    return unit_losses(losses, numbers, low, high), jnp.max(numbers) + 1 if is_traced(
+        numbers
+    ) else None
+
+
+def checked_losses(
+    losses: RawInput,
+    axes: int,
+    delta: Scalar,
+    low: Scalar,
+    high: Scalar,
+    inequality: str,
+    grouped: bool = False,
 ) -> tuple[Array, str]:
+    """The losses as an array with so many axes, and the inequality that suits them."""
     enforce(
         [
             probability("delta", delta, 0.05),
@@ -141,7 +198,9 @@ def _checked(
         )
         raise ValueError(f"losses has shape {losses.shape}. Pass {wanted}.")
     unit_range = is_traced(low, high) or (float(low), float(high)) == (0, 1)
-    inequality = resolve_inequality(inequality, counts_errors=losses.dtype == bool and unit_range)
+    inequality = resolve_inequality(
+        inequality, losses.dtype == bool and unit_range, grouped=grouped
+    )
     if is_traced(losses, low, high) or (losses.dtype == bool and unit_range):
         return losses, inequality
 

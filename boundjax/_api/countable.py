@@ -17,7 +17,9 @@ from boundjax._contracts.protocols import Member, ModelClass
 from boundjax._data.estimators import earlier_fits
 from boundjax._data.split import Split
 from boundjax._methods.gibbs import Gibbs
+from boundjax._methods.holdout import Holdout
 from boundjax._methods.method import Method, Outcome
+from boundjax._methods.progressive import Progressive
 from boundjax._methods.srm import SRM
 from boundjax._numerics.messages import warn
 from boundjax._numerics.pytrees import PyTree, RawInput, is_traced
@@ -70,10 +72,11 @@ def select_countable(
     enforce([whole("max_classes", max_classes)])
     if not isinstance(prior, priors.Prior):
         raise TypeError("prior must have no end: use bj.priors.telescoping or inverse_square.")
-    if isinstance(method, Gibbs) or is_traced(data, key):
+    has_folds = isinstance(method, Holdout) and method.folds is not None
+    if isinstance(method, Gibbs | Progressive) or has_folds or is_traced(data, key):
         raise TypeError(
             "select_countable runs outside jit, and takes a method that certifies each class by "
-            "itself, such as bj.SRM() or bj.Holdout()."
+            "itself, such as bj.SRM(), or bj.Holdout() with no folds."
         )
     given = map(classes, itertools.count()) if callable(classes) else iter(classes)
     source = map(as_model_class, itertools.islice(given, max_classes))

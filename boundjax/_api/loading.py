@@ -117,8 +117,8 @@ def _supply_classes(document: dict[str, Node], decoder: Decoder, family: RawInpu
         decoder.supplied.update(foreign_parts(member, f"classes.{position}"))
         if ("fits", str(position)) in owners:
             shaped = decoder.decode(fields["classes"]["tuple"][position])
-            fit = supplied.fit_template(shaped, loss, x_shape)
-            decoder.supplied.update(foreign_parts(fit, f"fits.{position}"))
+            place, wanted = f"fits.{position}", document["supplied"]
+            decoder.supplied.update(supplied.model_templates(shaped, loss, x_shape, place, wanted))
 
 
 def _guarded(result: Selection, probes: np.ndarray | None) -> Selection:

@@ -11,9 +11,10 @@ from boundjax._contracts.capabilities import takes_raw_rows
 from boundjax._contracts.family import Family, as_family
 from boundjax._contracts.protocols import FamilyLike
 from boundjax._data.estimators import earlier_fits
+from boundjax._data.extras import read_scoring
 from boundjax._data.problem import Problem, prepare
 from boundjax._data.split import Split
-from boundjax._data.targets import resolve_loss
+from boundjax._data.targets import loss_for_measure, resolve_loss
 from boundjax._methods.gibbs import Gibbs
 from boundjax._methods.holdout import Holdout
 from boundjax._methods.method import Method
@@ -26,6 +27,7 @@ from boundjax._numerics.settings import refuse_tpu
 from boundjax._results.posterior import Posterior
 from boundjax._results.selection import Selection
 from boundjax.losses import Loss
+from boundjax.measures import Measure
 
 BUILT_IN_METHODS = {
     "bj.Holdout()": Holdout(),
@@ -48,6 +50,10 @@ def select(
     preprocess: RawInput = None,
     key: jax.Array | None = None,
     progress: bool = True,
+    measure: Measure | None = None,
+    groups: RawInput = None,
+    weights: RawInput = None,
+    max_weight: Scalar | None = None,
 ) -> Selection:
     """Choose a model from a family of classes, and certify its true risk.
 
@@ -56,7 +62,7 @@ def select(
         data: `(x, y)`, which is shuffled before it is split, or your own `Split`.
         prior: The weights q(θ), which sum to at most 1: an array, a dict by name, or one of
             `bj.priors`. Uniform by default.
-        method: `Holdout()`, `SRM()`, `Occam()` or `Gibbs()`.
+        method: `Holdout()`, `Progressive()`, `SRM()`, `Occam()` or `Gibbs()`.
         loss: The bounded loss to certify. By default, the one that the classes name.
         delta: The probability with which the certificate may fail.
         labels: The labels, or their count. Needed when y is traced.
@@ -65,6 +71,14 @@ def select(
         key: The source of all randomness; `None` is a fixed key. Choosing the best of several keys
             voids the certificate, unless you divide `delta` among them.
         progress: Whether long work shows a progress bar on a terminal.
+        measure: One of `bj.measures`, to choose by and to certify in place of the mean loss. The
+            classes are still trained on the loss. Only for `Holdout`.
+        groups: Each row's group, such as its patient, if the rows of a group are not independent.
+            Groups are never divided, and the risk is that of a random row of a new group. With a
+            `Split`, give a pair of arrays. Only for `Holdout` and `Progressive`, outside `jit`.
+        weights: Each row's weight in the certified risk. Training ignores them. Only for `Holdout`.
+        max_weight: The largest weight that any row can have. Without it, the certificate is for
+            weights that are cut to the heaviest seen, and says so.
 
     Returns:
         A `Selection`: the chosen model, which can `predict`, its `bound`, and how each class did.
@@ -90,6 +104,10 @@ def select(
         preprocess=preprocess,
         key=key,
         progress=progress,
+        measure=measure,
+        groups=groups,
+        weights=weights,
+        max_weight=max_weight,
     )
     return assemble(problem, method, method.run(problem))
 
@@ -102,6 +120,10 @@ def build_problem(
     *,
     loss: Loss | None,
     is_our_split: bool = False,
+    measure: Measure | None = None,
+    groups: RawInput = None,
+    weights: RawInput = None,
+    max_weight: Scalar | None = None,
     **options: RawInput,
 ) -> Problem:
     """The problem that `method` is to solve, once everything has been checked.
@@ -110,8 +132,8 @@ def build_problem(
     """
     if not isinstance(method, Method):
         raise TypeError(
-            "method must be bj.Holdout(), bj.SRM(), bj.Occam() or bj.Gibbs(), with the "
-            f"parentheses, not {method!r}."
+            "method must be bj.Holdout(), bj.Progressive(), bj.SRM(), bj.Occam() or bj.Gibbs(), "
+            f"with the parentheses, not {method!r}."
         )
     if not isinstance(data, tuple | list | Split):
         raise TypeError(
@@ -121,7 +143,13 @@ def build_problem(
     refuse_tpu()
     named = as_family(family, prior)
     family = Family((method._adapted(as_model_class(member)) for member in named), named.names)
-    enforce(method.requirements(resolve_loss(loss, family.members)), type(method).__name__)
+    scoring = read_scoring(measure, groups, weights, max_weight)
+    loss = resolve_loss(loss_for_measure(scoring.measure, loss, family.members), ())
+    if isinstance(measure, Loss) and weights is None:
+        scoring = dataclasses.replace(scoring, measure=None)
+    if refusal := method._refusal(scoring):
+        raise ValueError(refusal)
+    enforce(method.requirements(loss), type(method).__name__)
     if any(map(takes_raw_rows, family)) and (under_jit() or is_traced(data, options["key"])):
         raise TypeError("A Learner cannot run under jit. Call select outside jit.")
     problem = prepare(
@@ -131,6 +159,7 @@ def build_problem(
         fit_share=method.fit_share,
         trains_on_fit=method.trains_on_fit,
         loss=loss,
+        scoring=scoring,
         **options,
     )
     refuse_unusable(problem.family, method, problem.task.loss)

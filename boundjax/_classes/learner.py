@@ -23,7 +23,7 @@ from boundjax._numerics.labels import UNKNOWN, Labels
 from boundjax._numerics.pytrees import Array, PyTree, RawInput, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement, whole
 from boundjax.bounds import vc_complexity
-from boundjax.losses import Loss, Squared, ZeroOne
+from boundjax.losses import Loss, ScoredZeroOne, Squared, ZeroOne
 
 _PAIRS = "a score for each label, as 'ovo' scores pairs (set decision_function_shape='ovr')"
 
@@ -85,7 +85,8 @@ class Learner:
     def _missing_scores(self, loss: Loss) -> str | None:
         if hasattr(self.estimator, "predict_proba"):
             return None
-        name, remedy = type(loss).__name__, "wrap it in scikit-learn's CalibratedClassifierCV"
+        name = "the measure" if isinstance(loss, ScoredZeroOne) else type(loss).__name__
+        remedy = "wrap it in scikit-learn's CalibratedClassifierCV"
         if loss.reads == "probabilities":
             return f"the probabilities of predict_proba, which {name} needs ({remedy})"
         if not hasattr(self.estimator, "decision_function"):
@@ -96,7 +97,9 @@ class Learner:
 
     def shape(self, data: Data | None, *, loss: Loss, key: jax.Array | None = None) -> "Learner":
         """Return a copy that knows the labels, and whether `loss` needs scores."""
-        return dataclasses.replace(self, labels=loss.labels, scores=_needs_scores(loss))
+        return dataclasses.replace(
+            self, labels=loss.labels, scores=self.scores or _needs_scores(loss)
+        )
 
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Estimator:
         """A copy of the estimator, fitted on `data`. A `random_state` of `None` is set by `key`."""

@@ -16,6 +16,7 @@ from boundjax._contracts.protocols import (
     HasLabelCount,
     HasLimits,
     HasName,
+    HasParts,
     HasRequirements,
     HasSuprema,
     IsFinite,
@@ -98,6 +99,13 @@ def on_host(member: object) -> bool:
 def takes_raw_rows(member: object) -> bool:
     """Whether a class is handed x as the user holds it, and not as an array of floats."""
     return "raw_rows" not in _field_names(member) and getattr(member, "raw_rows", False) is True
+
+
+def uses_floats(member: object) -> bool:
+    """Whether a class, or any class that it is made of, takes x as an array of floats."""
+    if can(member, HasParts):
+        return any(map(uses_floats, member.member_classes()))
+    return not takes_raw_rows(member)
 
 
 def requirements_of(member: object) -> Sequence[Requirement]:

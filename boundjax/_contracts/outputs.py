@@ -5,6 +5,7 @@ Certifying and predicting both go through here, which is what makes them agree.
 
 import math
 from collections.abc import Callable
+from typing import cast
 
 import chex
 import jax
@@ -16,10 +17,12 @@ from boundjax._contracts.protocols import ModelClass
 from boundjax._numerics.chunks import map_in_chunks
 from boundjax._numerics.compiling import compiled, holds_users_code
 from boundjax._numerics.integers import too_wide_for_floats, unwrapped
+from boundjax._numerics.labels import Labels
 from boundjax._numerics.packing import pack, unpack
-from boundjax._numerics.pytrees import Array, PyTree, RawInput, is_traced
+from boundjax._numerics.pytrees import Array, PyTree, RawInput, is_traced, pytree, static
 from boundjax._numerics.settings import full_precision
-from boundjax.losses import Loss, ZeroOne
+from boundjax.losses import Loss, ZeroOne, label_scores
+from boundjax.measures import Measure
 
 ROWS_AT_ONCE = 2048
 
@@ -114,15 +117,19 @@ def row_losses(loss: Loss, outputs: jax.Array, y: jax.Array) -> jax.Array:
     return jnp.where(trusted, jnp.asarray(losses, float), jnp.nan)
 
 
-@compiled()
-def losses_of(loss: Loss, outputs: Array, y: Array) -> tuple[jax.Array, jax.Array]:
-    """Each row's loss, as `row_losses` gives it, and whether the model has diverged."""
-    if len(outputs) != len(y):
-        raise ValueError(f"The model gave {len(outputs)} outputs for {len(y)} rows.")
+def check_outputs(loss: Loss, outputs: Array, rows: int) -> None:
+    if len(outputs) != rows:
+        raise ValueError(f"The model gave {len(outputs)} outputs for {rows} rows.")
     if loss.labels is not None and scored_labels(outputs) != len(loss.labels):
         raise ValueError(
             f"The model scores {scored_labels(outputs)} labels, but there are {len(loss.labels)}."
         )
+
+
+@compiled()
+def losses_of(loss: Loss, outputs: Array, y: Array) -> tuple[jax.Array, jax.Array]:
+    """Each row's loss, as `row_losses` gives it, and whether the model has diverged."""
+    check_outputs(loss, outputs, len(y))
     # A score of −∞ is only a probability of 0.
     return row_losses(loss, jnp.asarray(outputs), jnp.asarray(y)), ~jnp.all(
         jnp.asarray(outputs, float) < jnp.inf
@@ -135,6 +142,38 @@ def decoded(loss: Loss, outputs: jax.Array) -> jax.Array:
     with full_precision():
         values = loss.decode(outputs)
     return values[:, 0] if values.shape[1:] == (1,) else values
+
+
+@pytree
+class Reading:
+    """What a measure reads of a model's outputs. `positive` is the index of the label it scores."""
+
+    reads: str = static(default="losses")
+    positive: int | None = static(default=None)
+
+    @classmethod
+    def of(cls, measure: Measure | None, loss: Loss) -> "Reading":
+        if measure is None or measure.reads != "scores":
+            return cls() if measure is None else cls(measure.reads)
+        labels = cast(Labels, loss.labels).values
+        return cls(
+            "scores", labels.index(labels[-1] if measure.positive is None else measure.positive)
+        )
+
+
+@compiled()
+def read_outputs(
+    reading: Reading, loss: Loss, outputs: Array, y: Array
+) -> tuple[jax.Array, jax.Array]:
+    """Each row's loss, label, value or score, and whether the model has diverged."""
+    losses, diverged = losses_of(loss, outputs, y)
+    if reading.reads == "losses":
+        return losses, diverged
+    if reading.reads != "scores":
+        return decoded(loss, jnp.asarray(outputs)), diverged
+    scores = label_scores(jnp.asarray(outputs))
+    others = jnp.delete(scores, cast(int, reading.positive), axis=1)
+    return scores[:, reading.positive] - jax.nn.logsumexp(others, axis=1), diverged
 
 
 def as_spelled(loss: Loss, predictions: jax.Array) -> RawInput:

@@ -237,5 +237,12 @@ class HasInnerValues(ModelClass, Protocol):
         """Return the scores behind the predicted labels, or `None`."""
 
 
+class HasParts(ModelClass, Protocol):
+    """A built-in class whose models are weighted averages of other classes' models."""
+
+    def member_classes(self) -> Sequence[ModelClass]:
+        """Return those classes."""
+
+
 Member = ModelClass | Estimator
 FamilyLike = Iterable[Member] | Mapping[str, Member]

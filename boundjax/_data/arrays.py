@@ -90,9 +90,10 @@ def _only_numbers(x: RawInput, held: np.ndarray) -> np.ndarray:
     return cells
 
 
-def as_targets(y: RawInput, name: str = "y") -> Array:
+def as_targets(
+    y: RawInput, name: str = "y", remedy: str = "Drop the rows that have no target."
+) -> Array:
     """y as a vector with no gaps, in the user's own labels or values."""
-    remedy = "Drop the rows that have no target." if name == "y" else "Leave it out."
     if np.ma.is_masked(y):
         raise ValueError(f"{name} has masked entries. {remedy}")
     held = jnp.asarray(y) if is_traced(y) else as_array(y)
@@ -101,9 +102,11 @@ def as_targets(y: RawInput, name: str = "y") -> Array:
     if held.ndim == 2 and held.shape[1] == 1:
         held = held[:, 0]
     if held.ndim != 1:
+        what, advice = "value", "Pass a single column."
+        if name == "y":
+            what, advice = "target", "For one-hot labels, pass y.argmax(axis=1)."
         raise ValueError(
-            f"{name} must hold one target a row, but its shape is {held.shape}. "
-            "For one-hot labels, pass y.argmax(axis=1)."
+            f"{name} must hold one {what} a row, but its shape is {held.shape}. {advice}"
         )
     if is_traced(held):
         return held

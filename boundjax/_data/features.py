@@ -8,7 +8,7 @@ import jax
 import numpy as np
 import scipy.sparse
 
-from boundjax._contracts.capabilities import takes_raw_rows
+from boundjax._contracts.capabilities import takes_raw_rows, uses_floats
 from boundjax._data.arrays import as_features
 from boundjax._data.estimators import call_on_rows, own_copy, seeded_copy
 from boundjax._data.tables import (
@@ -67,6 +67,11 @@ class Features:
 
     def for_class(self, member: object, x: RawInput) -> RawInput:
         """x in the form that this class takes."""
+        if self.in_64_bits and float_dtype() != np.float64 and uses_floats(member):
+            raise RuntimeError(
+                "This model was certified in JAX's 64-bit mode, and rounding would make it another "
+                f"model. To predict, {USE_64_BITS}."
+            )
         return self.raw(x) if takes_raw_rows(member) else self.numeric(x)
 
     def raw(self, x: RawInput) -> RawInput:
@@ -80,11 +85,6 @@ class Features:
 
     def numeric(self, x: RawInput) -> Array:
         """x as an array of floats, with rows of the shape that the model was fitted on."""
-        if self.in_64_bits and float_dtype() != np.float64:
-            raise RuntimeError(
-                "This model was certified in JAX's 64-bit mode, and rounding would make it another "
-                f"model. To predict, {USE_64_BITS}."
-            )
         table = in_column_order(x, self.columns) if self.preprocess is None else self.raw(x)
         return self.checked(as_features(table))
 

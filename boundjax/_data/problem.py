@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from boundjax._contracts.capabilities import (
+    can,
     label_count_of,
     on_host,
     requirements_of,
@@ -19,9 +20,10 @@ from boundjax._contracts.capabilities import (
 )
 from boundjax._contracts.family import Family, resolve_weights
 from boundjax._contracts.outputs import Apply, output_type, outputs_of, scored_labels
-from boundjax._contracts.protocols import SMALL_RESERVE, Data, ModelClass
+from boundjax._contracts.protocols import SMALL_RESERVE, Data, HasParts, ModelClass
 from boundjax._data.arrays import as_features
 from boundjax._data.estimators import seed_from
+from boundjax._data.extras import Extras, Scoring, read_extras
 from boundjax._data.features import Features, with_preprocessor, with_witness
 from boundjax._data.split import Rows, Split, random_split, read_pairs
 from boundjax._data.suspicions import warn_if_copied, warn_if_flattened
@@ -33,6 +35,7 @@ from boundjax._data.targets import (
     refuse_blurred_integers,
     refuse_blurred_values,
     resolve_loss,
+    settled_measure,
     with_labels,
 )
 from boundjax._numerics.keys import library_key
@@ -43,6 +46,7 @@ from boundjax._numerics.requirements import enforce, probability, safe_width
 from boundjax._numerics.settings import float_dtype
 from boundjax._numerics.status import Status, first_fault
 from boundjax.losses import Loss
+from boundjax.measures import Measure
 
 
 @pytree
@@ -91,10 +95,32 @@ class Problem:
     progress: bool
     assumptions: tuple[str, ...] = ()
     certifying_rows: Array | None = None
+    # Only built-in methods allow for these, and no other is given a problem that has them.
+    _measure: Measure | None = None
+    _max_weight: Scalar | None = None
+    _fit_extras: Extras = Extras()  # noqa: RUF009
+    _extras: Extras = Extras()  # noqa: RUF009
+    # Problems that are padded as if they had so many rows on each side share their programs.
+    _padded_as: tuple[int, int] = (0, 0)
 
     def task_for(self, member: ModelClass) -> Task:
         """The task, with its rows in the form that this class takes."""
-        return self.raw if takes_raw_rows(member) else self.task
+        task = self.raw if takes_raw_rows(member) else self.task
+        if task.fit is None or self._fit_extras.groups is None or not can(member, HasParts):
+            return task
+        return dataclasses.replace(task, fit=Grouped.of(task.fit, self._fit_extras.groups))
+
+
+class Grouped(tuple[jax.Array, jax.Array]):
+    """A pair `(x, y)` whose rows come in `groups`, for a class that makes folds of its own."""
+
+    groups: Array
+
+    @classmethod
+    def of(cls, data: Data, groups: Array) -> "Grouped":
+        grouped = cls(data)
+        grouped.groups = groups
+        return grouped
 
 
 class Sample(NamedTuple):
@@ -119,6 +145,7 @@ def prepare(
     preprocess: RawInput = None,
     key: jax.Array | None = None,
     progress: bool = True,
+    scoring: Scoring = Scoring(),  # noqa: B008
 ) -> Problem:
     """Check the arguments, and split and encode the rows.
 
@@ -133,6 +160,8 @@ def prepare(
     split_key = library_key(key, "split")
     if preprocess is not None and is_traced(data, split_key):
         raise TypeError("preprocess cannot run under jit. Call this outside jit.")
+    if scoring.groups is not None and is_traced(scoring.groups, split_key):
+        raise TypeError("A split by group cannot run under jit or vmap. Call this outside them.")
 
     pairs = read_pairs(data)
     features = Features.of(pairs[0][0]) if keeps_container else Features(column_names(pairs[0][0]))
@@ -140,11 +169,13 @@ def prepare(
     # Floats are made before the shuffle, so that an error names a row as the user counts it.
     floats_now = wants_floats and preprocess is None
     sides = [Rows(x, _floats(x) if floats_now else None, y) for x, y in pairs]
-    if certifies:
+    extras, extras_valid = read_extras(scoring, [x for x, _ in pairs], [len(y) for _, y in pairs])
+    if certifies and scoring.groups is None:
         warn_if_copied(pairs)
     share = 0 if isinstance(data, Split) else fit_share(max(needs.values(), default=0.0))
     if share:
-        indices = random_split(len(sides[0].y), share, split_key)
+        indices = random_split(len(sides[0].y), share, split_key, extras[0].groups)
+        extras = [extras[0].take(index) for index in indices]
         sides = [_taken(sides[0], index, keeps_container) for index in indices]
     if needs and len(sides) == 1:
         raise ValueError(
@@ -158,15 +189,17 @@ def prepare(
         features, sides = _preprocessed(features, preprocess, sides, wants_floats, key)
     floats = [side.floats for side in sides if side.floats is not None]
     if floats:
-        features = dataclasses.replace(
-            features, row_shape=floats[0].shape[1:], in_64_bits=float_dtype() == np.float64
-        )
+        features = dataclasses.replace(features, row_shape=floats[0].shape[1:])
         features.checked(floats[-1])
+    features = dataclasses.replace(features, in_64_bits=float_dtype() == np.float64)
 
     counts = (
         _label_counts(family, floats[-1]) if floats and classifies(loss, family, labels) else set()
     )
-    loss, targets, status = _encoded(sides, loss, labels, family, counts, prefer_fit=trains_on_fit)
+    # A measure must know every label, and not only those that the model can learn.
+    prefer_fit = trains_on_fit and (scoring.measure is None or scoring.measure.reads == "losses")
+    loss, targets, status = _encoded(sides, loss, labels, family, counts, prefer_fit=prefer_fit)
+    measure, labels_valid = settled_measure(scoring.measure, loss, targets[-1])
     for _, y in pairs:
         refuse_blurred_integers(loss, y, lambda: _all_give_integers(family, floats, loss))
         refuse_blurred_values(loss, y)
@@ -177,8 +210,27 @@ def prepare(
 
     raw = as_task([side.x for side in sides])
     task = as_task([jax.device_put(x) for x in floats]) if floats else raw
-    status = first_fault((weights_valid, Status.BAD_PRIOR), (status == Status.OK, status))
-    return Problem(family, weights, task, raw, features, status, key, progress, (), sides[-1].index)
+    status = first_fault(
+        (weights_valid, Status.BAD_PRIOR),
+        (status == Status.OK, status),
+        (extras_valid, Status.BAD_DATA),
+        (labels_valid, Status.BAD_LABELS),
+    )
+    return Problem(
+        family,
+        weights,
+        task,
+        raw,
+        features,
+        status,
+        key,
+        progress,
+        certifying_rows=sides[-1].index,
+        _measure=measure,
+        _max_weight=scoring.max_weight,
+        _fit_extras=extras[0] if len(extras) > 1 else Extras(),
+        _extras=extras[-1],
+    )
 
 
 def read_sample(

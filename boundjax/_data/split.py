@@ -1,6 +1,7 @@
 """Which rows may shape and train a model, and which certify it."""
 
 import dataclasses
+import itertools
 import math
 
 import jax
@@ -8,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from boundjax._data.arrays import unpack_pair
-from boundjax._data.tables import take_rows
+from boundjax._data.tables import joined_rows, take_rows
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.padding import padded_length
-from boundjax._numerics.pytrees import Array, PyTree, RawInput, is_traced, pytree
+from boundjax._numerics.pytrees import Array, RawInput, array_module, is_traced, pytree
 
 
 @pytree
@@ -75,13 +76,68 @@ def read_pairs(data: RawInput) -> list[tuple[RawInput, Array]]:
     return [fit, certify]
 
 
-def random_split(rows: int, fit_share: float, key: jax.Array) -> tuple[Array, Array]:
+@dataclasses.dataclass(frozen=True)
+class Shuffle:
+    """Rows in a random order that keeps each group together. A unit is a group, or else a row.
+
+    Attributes:
+        order: The positions of the rows.
+        starts: Where each unit starts in `order`, and where the last one ends.
+        unit: `"rows"` or `"groups"`.
+    """
+
+    order: Array
+    starts: np.ndarray
+    unit: str
+
+    @classmethod
+    def of(cls, rows: int, groups: Array | None, key: jax.Array) -> "Shuffle":
+        if groups is None:
+            return cls(_shuffled(key, rows), np.arange(rows + 1), "rows")
+        places = np.argsort(_shuffled(key, int(groups.max()) + 1))[np.asarray(groups)]
+        return cls(
+            np.argsort(places, kind="stable"), np.append(0, np.bincount(places).cumsum()), "groups"
+        )
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def rows(self, start: int, end: int) -> Array:
+        """The positions of the rows of the units from `start` up to `end`."""
+        return self.order[self.starts[start] : self.starts[end]]
+
+    def then(self, other: "Shuffle") -> "Shuffle":
+        """These rows, followed by those of another table that is joined to theirs."""
+        rows = len(self.order)
+        starts = np.append(self.starts, rows + other.starts[1:])
+        return Shuffle(joined_rows(self.order, rows + other.order), starts, self.unit)
+
+    def folds(self, count: int) -> list[tuple[Array, Array]]:
+        """For each of `count` folds, the positions of the other rows, and of its own."""
+        if len(self) < count:
+            raise ValueError(
+                f"{count} folds need at least {count} training {self.unit}, but there are "
+                f"{len(self)}. Use fewer folds, or more data."
+            )
+        cuts = [fold * len(self) // count for fold in range(count + 1)]
+        return [
+            (joined_rows(self.rows(0, start), self.rows(end, len(self))), self.rows(start, end))
+            for start, end in itertools.pairwise(cuts)
+        ]
+
+
+def random_split(
+    rows: int, fit_share: float, key: jax.Array, groups: Array | None = None
+) -> tuple[Array, Array]:
     """The positions of the `fit` rows and of the certifying rows. Neither side is left empty."""
-    if rows < 2:
-        raise ValueError("data has 1 row, but it takes at least 2: one to fit and one to certify.")
-    fitting = rows - min(max(round(rows * (1 - fit_share)), 1), rows - 1)
-    order = _shuffled(key, rows)
-    return order[:fitting], order[fitting:]
+    shuffle = Shuffle.of(rows, groups, key)
+    if (units := len(shuffle)) < 2:
+        raise ValueError(
+            f"data has 1 {shuffle.unit[:-1]}, but it takes at least 2: one to fit and one to "
+            "certify."
+        )
+    fitting = units - min(max(round(units * (1 - fit_share)), 1), units - 1)
+    return shuffle.rows(0, fitting), shuffle.rows(fitting, units)
 
 
 def _shuffled(key: jax.Array, rows: int) -> Array:
@@ -89,9 +145,9 @@ def _shuffled(key: jax.Array, rows: int) -> Array:
 
     NumPy sorts known words, so that no program is compiled for each number of rows.
     """
-    rounds = math.ceil(3 * math.log(rows) / math.log(2**32 - 1))
+    rounds = max(math.ceil(3 * math.log(rows) / math.log(2**32 - 1)), 1)
     words = _random_words(key, rounds, padded_length(rows, coarse=rows < 2**16))
-    xp: PyTree = jnp if is_traced(words) else np
+    xp = array_module(words)
     order = xp.arange(rows, dtype=np.int32)
     for each in words:
         order = order[xp.argsort(xp.asarray(each)[:rows], stable=True)]

@@ -51,6 +51,22 @@ def take_rows(rows: RawInput, index: Array | None) -> RawInput:
     return rows.take(index) if hasattr(rows, "take") else rows[index]
 
 
+def joined_rows(*parts: RawInput) -> RawInput:
+    """The rows of one part after those of the other, in the same kind of container."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    if is_traced(parts):
+        return jnp.concatenate([*map(jnp.asarray, parts)])
+    if scipy.sparse.issparse(first):
+        return scipy.sparse.vstack(parts, format="csr")
+    if isinstance(first, list | tuple):
+        return [row for part in parts for row in part]
+    if all(as_table(part) is not None for part in parts):
+        return nw.concat([nw.from_native(part) for part in parts]).to_native()
+    return np.concatenate([*map(as_array, parts)])
+
+
 def column_names(x: RawInput) -> tuple[Hashable, ...] | None:
     return None if (table := as_table(x)) is None else tuple(table.columns)
 

@@ -12,13 +12,15 @@ from boundjax._contracts.outputs import losses_of
 from boundjax._data.arrays import as_targets, as_values
 from boundjax._numerics.compiling import holds_users_code
 from boundjax._numerics.integers import USE_64_BITS, too_wide_for_floats, wraps
-from boundjax._numerics.labels import Labels
-from boundjax._numerics.pytrees import Array, RawInput, is_traced
+from boundjax._numerics.labels import UNKNOWN, Labels
+from boundjax._numerics.pytrees import Array, Flag, RawInput, is_traced
 from boundjax._numerics.requirements import enforce, whole
 from boundjax._numerics.settings import float_dtype
-from boundjax.losses import ClippedLoss, Loss
+from boundjax.losses import ClippedLoss, Loss, ScoredZeroOne, Squared, ZeroOne
+from boundjax.measures import Measure, Observations, Subgroup
 
 MAX_LABELS = 2**15
+UNLISTED_LABEL = "y holds a label that is not in labels=. List every label."
 
 
 def resolve_loss(loss: RawInput, members: Iterable[object]) -> Loss:
@@ -89,7 +91,7 @@ def with_labels(
 
 
 def _listed_labels(labels: RawInput) -> Labels:
-    as_targets(listed := list(labels), "labels")
+    as_targets(listed := list(labels), "labels", "Leave it out.")
     return Labels.of(listed)
 
 
@@ -211,3 +213,43 @@ def refuse_blurred_values(loss: Loss, y: Array) -> None:
             f"The loss tells apart values of y that {float_dtype()} cannot. Give it a wider "
             f"tolerance, subtract a fixed offset from y, or {USE_64_BITS}."
         )
+
+
+def loss_for_measure(measure: Measure | None, loss: RawInput, members: Iterable[object]) -> Loss:
+    """The loss to train on, and to decode outputs by, when a measure chooses and is certified."""
+    if isinstance(measure, Subgroup) and measure.loss is not None:
+        if loss is not None and loss is not measure.loss and repr(loss) != repr(measure.loss):
+            raise ValueError("measure holds a loss, and loss= is another. Pass only one of them.")
+        return measure.loss
+    if measure is None or measure.reads == "losses":
+        return resolve_loss(loss, members)
+    wanted = "values" if measure.reads == "values" else "labels"
+    if loss is None:
+        loss = Squared() if wanted == "values" else ZeroOne()
+    if resolve_loss(loss, ()).predicts not in (None, wanted):
+        raise ValueError(
+            f"{type(measure).__name__} is for {wanted}, but {type(loss).__name__} is not. Leave "
+            "out loss=, or choose another measure."
+        )
+    if measure.reads == "scores" and type(loss) is ZeroOne:
+        return ScoredZeroOne(labels=loss.labels)
+    return loss
+
+
+def settled_measure(measure: Measure | None, loss: Loss, y: Array) -> tuple[Measure | None, Flag]:
+    """The measure with its loss, and whether traced targets `y` have only labels that it knows."""
+    if isinstance(measure, Subgroup):
+        return dataclasses.replace(measure, loss=loss), True
+    if measure is None or measure.reads == "losses":
+        return measure, True
+    if (loss.labels is None) != (measure.reads == "values"):
+        remedy = "List them in labels=" if loss.labels is None else "Use regressors"
+        raise ValueError(
+            f"{type(measure).__name__} reads {measure.reads}, and the classes do not predict "
+            f"those. {remedy}."
+        )
+    if loss.labels is None:
+        return measure, True
+    if measure.positive is not None:
+        Observations(y, y, labels=loss.labels).index(measure.positive)
+    return measure, enforce([(y != UNKNOWN, UNLISTED_LABEL)])

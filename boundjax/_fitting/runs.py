@@ -39,6 +39,10 @@ _TRACED = (
 )
 
 
+class NothingFitted(ValueError):
+    """Every class of the family threw."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Runs:
     """The work done on each class of a family.
@@ -107,7 +111,7 @@ def run_padded(problem: Problem, ability: str | None, work: Work, *arguments: Py
         position, first = next(iter(thrown.items()))
         name = printable(problem.family.names[position])
         remedy = f"\n\n{_TRACED}" if isinstance(first, _TRACING_ERRORS) else ""
-        raise ValueError(
+        raise NothingFitted(
             f"No class could be fitted. {name} raised {error_text(first)}{remedy}"
         ) from first
     classes, results = zip(*(done.get(i, (m, None)) for i, m in enumerate(members)), strict=True)
@@ -205,11 +209,12 @@ def _task_for(problem: Problem, member: ModelClass, ability: str | None) -> Task
     if ability is None or not can(member, TakesPadding) or holds_users_code((member, task.loss)):
         return task
     rows = len((task.fit if ability == "fit" and task.fit else task.certify)[1])
-    if rows > _MOST_PADDED or not member.takes_padding(ability, rows):
-        return task
-    return dataclasses.replace(
-        task, fit=task.fit and padded(task.fit), certify=padded(task.certify)
-    )
+    as_fit, as_certify = problem._padded_as
+    for most in (max(rows, as_fit), rows):
+        if most <= _MOST_PADDED and member.takes_padding(ability, most):
+            fit = task.fit and padded(task.fit, most if ability == "fit" else 0)
+            return dataclasses.replace(task, fit=fit, certify=padded(task.certify, as_certify))
+    return task
 
 
 def progress_bar(total: int, unit: str, *, silent: bool) -> tqdm:

@@ -24,8 +24,8 @@ from boundjax._contracts.protocols import (
 from boundjax._data.problem import Problem, Task
 from boundjax._fitting.batches import stack
 from boundjax._fitting.runs import Runs, run_padded
-from boundjax._methods.holdout import resolve_inequality
 from boundjax._methods.method import Method, Outcome, reserve_requirement
+from boundjax._methods.validation import resolve_inequality
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.padding import real_count
 from boundjax._numerics.pytrees import Array, PyTree, Scalar, is_traced, pytree, static

@@ -1,35 +1,29 @@
 """Selection on validation rows, by Hoeffding's bound (V1) or a tighter one (V3)."""
 
+import dataclasses
 from typing import ClassVar, cast
 
-import chex
 import jax
-import jax.numpy as jnp
-import numpy as np
 
-from boundjax._contracts.outputs import losses_of, outputs_of, portable
+from boundjax._contracts.outputs import Reading, outputs_of, portable, read_outputs
 from boundjax._contracts.protocols import Data, ModelClass
+from boundjax._data.extras import Scoring
 from boundjax._data.problem import Problem, Task
 from boundjax._fitting.runs import Runs, run_padded
+from boundjax._fitting.subsets import folds_of
+from boundjax._methods.folds import judge_with_folds
 from boundjax._methods.method import Method, Outcome
-from boundjax._numerics.chunks import map_in_chunks
-from boundjax._numerics.compiling import compiled
-from boundjax._numerics.padding import padded_length, with_padding
-from boundjax._numerics.pytrees import Array, Flag, PyTree, Scalar, is_traced, pytree, static
-from boundjax._numerics.requirements import Requirement, one_of, probability
-from boundjax._numerics.rounding import check_length
-from boundjax.bounds import (
-    Certificate,
-    Status,
-    holdout_of_first,
-    rank_by_bound,
+from boundjax._methods.validation import INEQUALITIES, NO_BINOMIAL, judge
+from boundjax._numerics.pytrees import (
+    Array,
+    PyTree,
+    defining_class,
+    is_ours,
+    pytree,
+    static,
 )
+from boundjax._numerics.requirements import Requirement, one_of, probability, whole
 from boundjax.losses import Bounded, Loss
-
-INEQUALITIES = ("auto", "hoeffding", "kl", "binomial", "betting")
-
-_LOSSES_AT_ONCE = 2**21
-_MOST_PADDED = 2**20
 
 
 @pytree
@@ -44,6 +38,9 @@ class Holdout(Method):
         inequality: `"hoeffding"` for Hoeffding's bound (V1), or `"kl"`, `"binomial"` or `"betting"`
             for a tighter validation bound (V3). `"auto"` is binomial for `ZeroOne`, and betting for
             any other loss.
+        folds: If it is a number, the classes are also cross-validated on that many folds of the
+            training rows, and the winner gets nine tenths of the weight q (P2). Many candidates
+            then cost hardly more than one, for `folds` more fits of each.
 
     >>> x = np.linspace(0, 1, 100)
     >>> family = [bj.Finite(lambda cut, x: x[:, 0] - cut, np.linspace(0, 1, k)) for k in (2, 3)]
@@ -54,6 +51,7 @@ class Holdout(Method):
 
     fraction: float = static(default=0.2)
     inequality: str = static(default="auto")
+    folds: int | None = static(default=None)
 
     trains_on_fit: ClassVar[bool] = True
 
@@ -70,96 +68,35 @@ class Holdout(Method):
         return [
             probability("fraction", self.fraction, 0.2),
             one_of("inequality", self.inequality, INEQUALITIES),
+            *([] if self.folds is None else [whole("folds", self.folds, 2)]),
             (countable, "the binomial bound needs a loss of two values. Use 'betting' or 'kl'."),
         ]
 
+    def _refusal(self, scoring: Scoring) -> str | None:
+        if not is_ours(defining_class(type(self), "run")):
+            return super()._refusal(scoring)
+        if scoring.measure is not None and self.inequality != "auto":
+            return "A measure, or weights, choose their own inequality. Leave inequality='auto'."
+        is_binomial = self.inequality == "binomial"
+        return NO_BINOMIAL if scoring.groups is not None and is_binomial else None
+
     def run(self, problem: Problem) -> Outcome:
-        return judge(problem, run_padded(problem, "fit", _train_and_validate), self.inequality)
+        if self.folds is None:
+            return judge(problem, _validate(problem), self.inequality)
+        folds, task = folds_of(problem, self.folds), problem.task
+        held = max([len(task.certify[1]), *(len(rows) for _, rows in folds)])
+        problem = dataclasses.replace(problem, _padded_as=(len(cast(Data, task.fit)[1]), held))
+        return judge_with_folds(problem, _validate(problem), _validate, folds, self.inequality)
 
 
-def judge(problem: Problem, runs: Runs, inequality: str) -> Outcome:
-    """Certify models from runs whose results are `(params, (losses, diverged))`."""
-    loss, rows = problem.task.loss, len(problem.task.certify[1])
-
-    def real_part(losses: jax.Array) -> Array:
-        return losses if is_traced(losses) else np.asarray(losses)[:rows]
-
-    losses, diverged = runs.stacked(lambda result: (real_part(result[1][0]), result[1][1]))
-    certificates, criterion = certify_candidates(
-        losses,
-        runs.status,
-        diverged,
-        problem.weights,
-        problem.task.delta,
-        *loss.range,
-        inequality=resolve_inequality(inequality, counts_errors=loss.is_zero_one),
-    )
-    fits = runs.each(lambda result: result[0])
-    return Outcome(runs.classes, fits, certificates, criterion, runs.errors)
-
-
-def resolve_inequality(inequality: str, *, counts_errors: bool) -> str:
-    """The inequality to use. The choice goes by the kind of loss, and never by its values."""
-    if inequality != "auto":
-        return inequality
-    return "binomial" if counts_errors else "betting"
+def _validate(problem: Problem, positions: Array | None = None) -> Runs:
+    reading = Reading.of(problem._measure, problem.task.loss)
+    return run_padded(problem, "fit", _train_and_validate, reading)
 
 
 def _train_and_validate(
-    member: ModelClass, task: Task
+    member: ModelClass, task: Task, reading: Reading
 ) -> tuple[PyTree, tuple[jax.Array, jax.Array]]:
     params = portable(member, member.fit(cast(Data, task.fit), loss=task.loss, key=task.key))
     x, y = task.certify
-    return params, losses_of(task.loss, outputs_of(member, params, x), y)
-
-
-def certify_candidates(
-    losses: Array,
-    status: jax.Array,
-    diverged: Flag,
-    weights: Array,
-    delta: Scalar,
-    low: Scalar,
-    high: Scalar,
-    *,
-    inequality: str,
-) -> tuple[Certificate, jax.Array]:
-    """A certificate for each row of `losses`, and the criterion to choose among them by."""
-    chex.assert_shape([status, weights], (len(losses),))
-    losses, n = padded_losses(losses)
-    return _certify_padded(losses, n, status, diverged, weights, delta, low, high, inequality)
-
-
-def padded_losses(losses: Array) -> tuple[Array, int]:
-    """Known losses in one of a few lengths, so that few programs are compiled, and their count."""
-    n = check_length("losses", losses.shape[-1])
-    if is_traced(losses) or n > _MOST_PADDED:
-        return losses, n
-    length = padded_length(n, coarse=losses.size <= _LOSSES_AT_ONCE // 4)
-    return with_padding(losses, length, axis=-1), n
-
-
-@compiled("inequality")
-def _certify_padded(
-    losses: Array,
-    n: int,
-    status: jax.Array,
-    diverged: Flag,
-    weights: Array,
-    delta: Scalar,
-    low: Scalar,
-    high: Scalar,
-    inequality: str,
-) -> tuple[Certificate, jax.Array]:
-    def certify(candidate: tuple[jax.Array, ...]) -> Certificate:
-        losses, status, q = candidate
-        losses = jnp.where(status == Status.OK, losses, high)
-        certificate = holdout_of_first(
-            losses, n, delta=delta, q=q, low=low, high=high, inequality=inequality
-        )
-        return certificate.voided(status)
-
-    status = jnp.where((status == Status.OK) & diverged, Status.FIT_FAILED, status)
-    at_once = min(_LOSSES_AT_ONCE // losses.shape[1], 1024)
-    certificates = map_in_chunks(certify, (losses, status, weights), at_once)
-    return certificates, rank_by_bound(certificates)
+    return params, read_outputs(reading, task.loss, outputs_of(member, params, x), y)

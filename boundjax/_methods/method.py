@@ -8,8 +8,9 @@ import jax
 
 from boundjax._contracts.capabilities import can, missing_for
 from boundjax._contracts.protocols import ModelClass
+from boundjax._data.extras import Scoring
 from boundjax._data.problem import Problem
-from boundjax._numerics.pytrees import PyTree
+from boundjax._numerics.pytrees import Array, PyTree
 from boundjax._numerics.requirements import Requirement, number
 from boundjax._results.posterior import Posterior
 from boundjax.bounds import Certificate
@@ -35,6 +36,13 @@ class Outcome:
     criterion: jax.Array
     errors: tuple[str | None, ...]
     posterior: Posterior | None = None
+    # The problem as it was solved, if the method changed its family, its q or its certifying rows.
+    _solved: Problem | None = None
+    # Each model's loss on each certifying row or group, if the models can be compared on those.
+    _losses: Array | None = None
+    _cv_risks: Array | None = None
+    _notes: tuple[str, ...] = ()
+    _is_interrupted: bool = False
 
 
 class Method(abc.ABC):
@@ -57,6 +65,19 @@ class Method(abc.ABC):
     def _adapted(self, member: ModelClass) -> ModelClass:
         """The class in the form that this method needs, before any rows are reserved for it."""
         return member
+
+    def _refusal(self, scoring: Scoring) -> str | None:
+        """Why this method has no proof for a measure, weights or groups, if any are asked for."""
+        name = type(self).__name__
+        if scoring.measure is not None:
+            what = "weights" if scoring.weights is not None else type(scoring.measure).__name__
+            return (
+                f"{name} can certify only the plain mean of a loss, and not with {what}. Use "
+                "method=bj.Holdout(), or bj.certify_predictions on rows that select has not seen."
+            )
+        if scoring.groups is not None:
+            return f"{name} has no proof for groups. Use method=bj.Holdout() or bj.Progressive()."
+        return None
 
     def requirements(self, loss: Loss) -> list[Requirement]:
         """What the method's own arguments must satisfy."""

@@ -14,8 +14,8 @@ from boundjax._contracts.outputs import losses_of, outputs_of
 from boundjax._contracts.protocols import Climbable, Data, HasCodedPart, HasSuprema, ModelClass
 from boundjax._data.problem import Problem, Task
 from boundjax._fitting.runs import Runs, run_classes
-from boundjax._methods.holdout import resolve_inequality
 from boundjax._methods.method import Method, Outcome, reserve_requirement
+from boundjax._methods.validation import resolve_inequality
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.packing import pack, unpack
 from boundjax._numerics.pytrees import Array, PyTree, Scalar, pytree, static

@@ -48,9 +48,10 @@ class Padded(tuple[jax.Array, jax.Array]):
         return cls.of(*children)
 
 
-def padded(data: tuple[Array, Array]) -> Padded:
+def padded(data: tuple[Array, Array], as_if: int = 0) -> Padded:
+    """The rows, padded to the length that suits their number, or `as_if` if that is greater."""
     rows = len(data[1])
-    x, y = (with_padding(part, padded_length(rows)) for part in data)
+    x, y = (with_padding(part, padded_length(max(rows, as_if))) for part in data)
     return Padded.of(x, y, np.int32(rows))
 
 

@@ -91,6 +91,11 @@ def is_traced(*trees: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def array_module(*trees: PyTree) -> PyTree:
+    """`jax.numpy` if anything is traced, and otherwise NumPy, which has nothing to compile."""
+    return jnp if is_traced(*trees) else np
+
+
 def unfolded(arrays: T) -> T:
     """`arrays`, hidden from constant folding. Use it before a bitcast or a `searchsorted`.
 

@@ -113,12 +113,7 @@ def upper_sum(values: jax.Array) -> jax.Array:
 
 
 def sum_error(length: int) -> float:
-    """The largest excess of `upper_sum` over `length` values, relative to Σ
-
-    values
-
-    .
-    """
+    """The largest excess of `upper_sum` over `length` values, relative to their absolute sum."""
     levels = max(1, math.ceil(math.log(length, _BLOCK) + 1e-9))
     return 2 * _BLOCK_ULPS * levels * epsilon()
 

@@ -4,21 +4,31 @@ from collections.abc import Iterable
 
 import jax
 
-from boundjax._contracts.capabilities import takes_raw_rows
+from boundjax._contracts.capabilities import uses_floats
 from boundjax._numerics.pytrees import is_traced
 from boundjax._numerics.settings import float_dtype
 from boundjax.losses import Loss
+from boundjax.measures import Measure
 
 
-def assumptions_for(loss: Loss | None, classes: Iterable[object] = ()) -> list[str]:
+def assumptions_for(
+    loss: Loss | None, classes: Iterable[object] = (), measure: Measure | None = None
+) -> list[str]:
     sentences = []
+    reads = "losses" if measure is None else measure.reads
     if loss is not None and loss.target_range is not None:
-        sentences.append(f"Predictions and targets are clipped to {range_text(loss)}.")
-    elif loss is not None and loss.labels is not None:
+        clipped = "Predictions and targets" if reads == "losses" else "Predictions, but no targets,"
+        sentences.append(f"{clipped} are clipped to {range_text(loss)}.")
+    elif reads == "scores":
+        sentences.append(
+            "A row's score is the log odds of the positive label, from `outputs`. For a "
+            "CertifiedSearch it is from decision_function or, failing that, predict_proba."
+        )
+    elif loss is not None and loss.labels is not None and reads == "losses":
         sentences.append(
             "The set of labels is known in advance; any other label counts as an error."
         )
-    if not all(map(takes_raw_rows, classes)):
+    if any(map(uses_floats, classes)):
         sentences.append(precision_assumption())
     return sentences
 

@@ -32,6 +32,9 @@ def draw_selection(summary: Summary, ax: Axes) -> Axes:
     ax = _axes(ax, (8.5, min(1.7 + 0.3 * len(rows), 9)))
     sound = [position for position, row in enumerate(rows) if row.problem is None]
     empirical, bounds = np.array([(row.empirical, row.bound) for row in rows])[sound].T
+    # A quantile's vacuous bound is infinite, so its bar runs to the edge of the plot.
+    edge = 1.1 * np.append(empirical, bounds[np.isfinite(bounds)]).max(initial=-np.inf)
+    bounds = np.where(np.isinf(bounds), edge, bounds)
     low = min(0, empirical.min(initial=0))
     labelled = _positions_to_label(ax, len(rows), chosen)
     crowded = len(labelled) < len(rows)
@@ -56,14 +59,14 @@ def draw_selection(summary: Summary, ax: Axes) -> Axes:
             _note(ax, "failed", low, position, color="dimgrey", style="italic")
         elif position == chosen or not crowded:
             weight = "bold" if position == chosen else "normal"
-            _note(ax, format_up(row.bound), row.bound, position, weight=weight)
+            _note(ax, format_up(row.bound), bounds[sound.index(position)], position, weight=weight)
 
     labels = _labels(row.name for row in rows)
     ax.set_yticks(labelled, [f"{'★ ' * (at == chosen)}{labels[at]}" for at in labelled], fontsize=9)
     ax.get_yticklabels()[labelled.index(chosen)].set(color=_ORANGE, weight="bold")
     ax.set_ylim(len(rows) - 0.4, -0.6)
-    ax.set_xlim(low, low + 1.18 * (bounds.max(initial=rows[chosen].bound) - low or 1))
-    ax.set_xlabel(summary.risk)
+    ax.set_xlim(low, low + 1.18 * (bounds.max(initial=low) - low or 1))
+    ax.set_xlabel(summary.risk.replace("$", r"\$"))
     ax.set_title(textwrap.fill(summary.heading, 60), fontsize=10, loc="right", pad=22)
     ax.legend(
         handles=handles,

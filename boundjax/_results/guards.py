@@ -7,8 +7,9 @@ differently.
 """
 
 import contextlib
+import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self, cast
 
 import jax
@@ -19,7 +20,8 @@ from jax.extend.core import subjaxprs
 
 from boundjax._contracts.capabilities import Wrapper, can, on_host, takes_raw_rows
 from boundjax._contracts.outputs import decoded, outputs_of
-from boundjax._contracts.protocols import Data, HasInnerValues, ModelClass
+from boundjax._contracts.protocols import Data, HasInnerValues, HasParts, ModelClass
+from boundjax._data.arrays import as_features
 from boundjax._data.features import (
     batch_fault,
     changed_error,
@@ -36,6 +38,7 @@ from boundjax._numerics.pytrees import (
     Array,
     PyTree,
     RawInput,
+    T,
     defining_class,
     is_ours,
     is_traced,
@@ -195,7 +198,45 @@ class DecodeGuard:
         return found
 
 
-Guard = RecordGuard | WitnessGuard | DecodeGuard
+@dataclasses.dataclass(frozen=True)
+class PartsGuard:
+    """Holds a guard, or `None`, for each model in an average."""
+
+    guards: "tuple[Guard | None, ...]"
+    members: tuple[ModelClass, ...] = dataclasses.field(compare=False)
+
+    def certified(self, member: ModelClass, name: str) -> ModelClass:
+        """A stand-in for the class, which runs each model's class as it was certified."""
+        pairs = zip(self.guards, self.members, strict=True)
+        members = [own if guard is None else guard.certified(own, name) for guard, own in pairs]
+        return _Guarded(member, members)
+
+
+class _Guarded:
+    def __init__(self, blend: ModelClass, members: list[ModelClass]) -> None:
+        self.blend, self.members, self.raw_rows = blend, members, takes_raw_rows(blend)
+
+    def fit(self, data: Data, *, loss: Loss, key: jax.Array) -> PyTree:
+        raise TypeError("A guarded class can only predict.")
+
+    def apply(self, params: PyTree, x: RawInput) -> jax.Array:
+        pairs = zip(params["parts"], self.members, strict=True)
+        parts = [dataclasses.replace(part, member=member) for part, member in pairs]
+        return self.blend.apply(params | {"parts": parts}, x)
+
+
+Guard = RecordGuard | WitnessGuard | DecodeGuard | PartsGuard
+
+
+def single_guards(guards: Iterable[Guard | None], kind: type[T]) -> list[T]:
+    """The guards of one kind, with those for the models inside averages."""
+    found = []
+    for guard in guards:
+        if isinstance(guard, PartsGuard):
+            found += single_guards(guard.guards, kind)
+        elif isinstance(guard, kind):
+            found.append(guard)
+    return found
 
 
 def guards_for_loss(loss: Loss | None) -> tuple[Guard, ...]:
@@ -217,6 +258,20 @@ def guard_for(
         row_by_row: Whether even a plain Python class was traced a row at a time, as by `Gibbs`.
     """
     x, y = data
+    if can(member, HasParts):
+        members = tuple(part.member for part in params["parts"])
+        floats = x if all(map(takes_raw_rows, members)) else cast(jax.Array, as_features(x))
+        guards = tuple(
+            guard_for(
+                p.member,
+                p.fit,
+                (x if takes_raw_rows(p.member) else floats, y),
+                loss,
+                row_by_row=False,
+            )
+            for p in params["parts"]
+        )
+        return PartsGuard(guards, members) if any(guards) else None
     if not on_host(member) or (row_by_row and not isinstance(member, Wrapper)):
         if not holds_users_code((member, params)):
             return None
@@ -232,7 +287,7 @@ def guard_for(
 
 
 def _as_taken(member: ModelClass, rows: RawInput) -> RawInput:
-    return rows if takes_raw_rows(member) else jax.device_put(rows)
+    return rows if takes_raw_rows(member) else jax.device_put(as_features(rows))
 
 
 def _calls_python(jaxpr: PyTree) -> bool:

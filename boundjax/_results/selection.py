@@ -10,23 +10,38 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boundjax._contracts.outputs import as_spelled, decoded, losses_of, outputs_of
+from boundjax._contracts.outputs import (
+    Reading,
+    as_spelled,
+    decoded,
+    outputs_of,
+    read_outputs,
+)
 from boundjax._contracts.protocols import ModelClass
 from boundjax._data.arrays import unpack_pair
+from boundjax._data.extras import measured
 from boundjax._data.features import Features
 from boundjax._data.targets import encoded
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.messages import printable
 from boundjax._numerics.packing import unpack
-from boundjax._numerics.pytrees import Array, PyTree, RawInput, is_traced, pytree, static
+from boundjax._numerics.pytrees import Array, PyTree, RawInput, Scalar, is_traced, pytree, static
 from boundjax._numerics.requirements import enforce, one_of, positive
 from boundjax._results.assumptions import range_text
 from boundjax._results.charts import Axes, draw_selection
 from boundjax._results.files.saving import write_selection
-from boundjax._results.guards import Guard, WitnessGuard, as_certified, guards_for_loss
+from boundjax._results.guards import (
+    Guard,
+    WitnessGuard,
+    as_certified,
+    guards_for_loss,
+    single_guards,
+)
 from boundjax._results.table import Row, Summary, as_frame, as_html, as_text
-from boundjax.bounds import Certificate, Status, theorem_name
-from boundjax.losses import Loss
+from boundjax._results.transfer import certify_other, refuse_without_triangle
+from boundjax.bounds import Certificate, Status, claim_of, mirrored, theorem_name
+from boundjax.losses import Loss, risk_name
+from boundjax.measures import Measure
 
 if TYPE_CHECKING:
     import pandas
@@ -52,7 +67,8 @@ class Selection:
         certifying_rows: The positions in x of the rows that the certificates count. With a `Split`,
             they are positions in its `certify`.
         total_rows: The number of rows in all, with those that trained or shaped the classes.
-        notes: A sentence for each class that was not trained on the loss itself.
+        notes: Remarks, such as that a class was not trained on the loss itself.
+        cv_risks: With `Holdout(folds=)`, each class's cross-validated risk, which is an estimate.
 
     >>> x = np.linspace(0, 1, 100)
     >>> family = [bj.Finite(lambda cut, x: x[:, 0] - cut, np.linspace(0, 1, k)) for k in (2, 3)]
@@ -77,11 +93,19 @@ class Selection:
     certifying_rows: Array | None = None
     total_rows: int | None = static(default=None)
     notes: tuple[str, ...] = static(default=())
+    cv_risks: Array | None = None
+    _losses: Array | None = None
+    _measure: Measure | None = None
 
     @property
     def bound(self) -> jax.Array:
         """With probability at least 1 − δ, the chosen model's true risk is at most this."""
         return self.certificate.bound
+
+    @property
+    def score_bound(self) -> jax.Array | None:
+        """For a score such as recall, the least that the chosen model's can be; else `None`."""
+        return self.certificate.score_bound
 
     @property
     def bounds(self) -> jax.Array:
@@ -159,6 +183,7 @@ class Selection:
 
         Returns:
             The table of `to_frame` with one more column, `test`, which is NaN for a failed class.
+            It is in the units of `bound`, and gives every row the same weight.
         """
         frame, (x, y) = self.to_frame(), unpack_pair(data)
         risks = [
@@ -166,6 +191,44 @@ class Selection:
         ]
         frame.insert(frame.columns.get_loc("bound") + 1, "test", risks)
         return frame
+
+    def certify_other(
+        self,
+        predict: Callable[[RawInput], RawInput],
+        x: RawInput,
+        *,
+        delta: Scalar = 0.05,
+        groups: RawInput = None,
+    ) -> Certificate:
+        """Certify the model that you really deploy, from how it agrees with this one (P3).
+
+        It may be this model refitted on every row, distilled or quantised. No labels are needed.
+
+        Args:
+            predict: The other model's function from x to labels or values. For `Brier` it returns
+                probabilities, as `predict_proba` does. Values count as clipped to the loss's range.
+            x: Rows from the same distribution that neither model was trained or chosen on.
+            delta: The probability of failure that this step adds to the result's own δ.
+            groups: Each row's group, which is needed if the result was certified on groups.
+
+        Returns:
+            A `Certificate` of the other model's true risk, whose `delta` is the total.
+
+        >>> x, new = np.linspace(0, 1, 2000), np.random.default_rng(0).uniform(size=5000)
+        >>> result = bj.select([bj.Stumps()], (x, x > 0.5))
+        >>> other = result.certify_other(lambda x: x > 0.51, new)
+        >>> round(float(other.delta), 2), bool(result.bound + 0.005 < other.bound < 0.04)
+        (0.1, True)
+        """
+        self._position("certify_other")
+        self._require_models()
+        if claim_of(self.certificate).subject is not None:
+            raise ValueError(
+                "certify_other is for a mean loss, and this result is for a measure or weights. "
+                "Use bj.certify_predictions on labelled rows that neither model has seen."
+            )
+        refuse_without_triangle(loss := cast(Loss, self.loss))
+        return certify_other(self.certificate, loss, self.outputs(x), predict, x, delta, groups)
 
     def simplest(self, tolerance: float, *, by: str = "empirical") -> "Selection":
         """This result with another choice: the simplest class within `tolerance` of the best.
@@ -201,8 +264,9 @@ class Selection:
         """The table as a pandas `DataFrame`, with a row for each class, indexed by name.
 
         Its columns are `q`, `empirical`, `penalty`, `bound`, `chosen` and `failure`; with `Gibbs`,
-        also `posterior`, and with `Occam`, `bits`. Then comes a column for each term of the
-        penalty. The terms are not capped, so for a vacuous bound their sum is larger.
+        also `posterior`; with `Occam`, `bits`; with folds, `cv_risk`; and for a score, `score` and
+        `score_bound`. Then comes a column for each term of the penalty.
+        The terms are not capped, so for a vacuous bound their sum is larger.
         """
         self._position("to_frame")
         return as_frame(self._summary())
@@ -224,7 +288,16 @@ class Selection:
 
     def _risk_on(self, x: RawInput, y: Array) -> float:
         outputs, loss = self.outputs(x), cast(Loss, self.loss)
-        return float(np.asarray(losses_of(loss, outputs, encoded(loss, y))[0], float).mean())
+        if self._measure is None and claim_of(self.certificate).subject is not None:
+            raise ValueError(
+                "The measure was your own code, which a file does not hold. Use "
+                "bj.certify_predictions, whose `empirical` is the test value."
+            )
+        y = encoded(loss, y)
+        values = np.asarray(read_outputs(Reading.of(self._measure, loss), loss, outputs, y)[0])
+        if self._measure is None:
+            return float(values.mean(dtype=float))
+        return measured(self._measure, x, y, values, loss.labels)
 
     def _repr_html_(self) -> str | None:
         return as_html(self._summary()) if self._is_readable() else None
@@ -262,12 +335,19 @@ class Selection:
             rows = tuple(
                 dataclasses.replace(row, bits=each) for row, each in zip(rows, bits, strict=True)
             )
-        certificate = self.certificate
-        heading = (
-            f"{printable(self.method)} on {int(certificate.n):,} certifying rows, "
-            f"by {theorem_name(certificate.theorem)}"
-        )
-        risk, clipping = _risk_name(self.loss), ""
+        certificate, claim = self.certificate, claim_of(self.certificate)
+        if self.cv_risks is not None:
+            estimates = zip(rows, np.asarray(self.cv_risks).tolist(), strict=True)
+            rows = tuple(dataclasses.replace(row, cv_risk=each) for row, each in estimates)
+        if claim.is_score:
+            scores = zip(rows, *self._scores(), strict=True)
+            rows = tuple(dataclasses.replace(row, scores=tuple(own)) for row, *own in scores)
+        count = f"{int(certificate.n):,} certifying {claim.unit}"
+        if claim.subject is not None and self.certifying_rows is not None:
+            # A measure such as precision counts only some rows, and others for each class.
+            count = f"{len(self.certifying_rows):,} certifying rows"
+        heading = f"{printable(self.method)} on {count}, by {theorem_name(certificate.theorem)}"
+        risk, clipping = claim.subject or risk_name(self.loss), ""
         if self.loss is not None and self.loss.target_range is not None:
             clipping = f" (with values clipped to {range_text(self.loss)})"
         return Summary(
@@ -275,10 +355,17 @@ class Selection:
             rows,
             int(self.index),
             certificate.sentence(risk + clipping),
-            risk,
+            f"shortfall in {risk}" if claim.is_score else risk,
             terms,
             self.notes,
         )
+
+    def _scores(self) -> list[list[float]]:
+        """For a score: each class's cross-validated and empirical values, and its lower bound."""
+        each = self.certificates
+        risks = (np.nan if self.cv_risks is None else self.cv_risks), each.empirical
+        scores = [mirrored(*map(np.asarray, (risk, each.low, each.high))) for risk in risks]
+        return [np.asarray(column).tolist() for column in (*scores, each.score_bound)]
 
     def _position(self, wanted: str) -> int:
         if is_traced(self.index) or np.ndim(self.index):
@@ -321,9 +408,10 @@ class Selection:
 
     def _class_and_rows(self, position: int, x: RawInput) -> tuple[ModelClass, RawInput]:
         """A class as it was certified, and x as it takes it. Every prediction starts here."""
-        member, guard = self._certified_class(position), self._guards and self._guards[position]
-        if isinstance(guard, WitnessGuard) and self._features.preprocess is None:
-            guard.refuse_coarser_floats(x)
+        member = self._certified_class(position)
+        if self._features.preprocess is None:
+            for guard in single_guards(self._guards[position : position + 1], WitnessGuard):
+                guard.refuse_coarser_floats(x)
         return member, self._features.for_class(self.classes[position], x)
 
     def _certified_class(self, position: int) -> ModelClass:
@@ -353,13 +441,6 @@ def choose(criterion: jax.Array, weights: Array, status: jax.Array) -> jax.Array
     for rank in (jnp.nan_to_num(criterion, nan=jnp.inf), -weights):
         tied &= rank == jnp.where(tied, rank, jnp.inf).min()
     return jnp.argmax(tied)
-
-
-def _risk_name(loss: Loss | None) -> str:
-    if loss is None:
-        return "risk"
-    names = {1: "mean absolute error", 2: "mean squared error"}
-    return "error rate" if loss.is_zero_one else names.get(loss.error_power or 0, "risk")
 
 
 def with_guards(result: Selection, guards: tuple[Guard | None, ...]) -> Selection:

@@ -5,14 +5,18 @@ import html
 import math
 import textwrap
 from collections.abc import Iterable
+from typing import cast
 
 from boundjax._numerics.extras import import_extra
 from boundjax._numerics.messages import printable
 from boundjax._numerics.pytrees import PyTree
-from boundjax.bounds import format_up
+from boundjax.bounds import format_down, format_up
 
 _LONGEST_NAME = 64
 _LONGEST_PROBLEM = 300
+_ESTIMATES = (
+    "The cross-validated (cv) values are estimates from the training rows. They only set q."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +30,9 @@ class Row:
     problem: str | None
     posterior: float | None = None
     bits: float | None = None
+    cv_risk: float | None = None
+    # For a score: its cross-validated and empirical values, and its lower bound.
+    scores: tuple[float, ...] | None = None
 
     @property
     def penalty(self) -> float:
@@ -51,6 +58,10 @@ class Summary:
     @property
     def has_bits(self) -> bool:
         return self.rows[0].bits is not None
+
+    @property
+    def has_folds(self) -> bool:
+        return self.rows[0].cv_risk is not None
 
 
 def as_text(summary: Summary) -> str:
@@ -102,9 +113,11 @@ def as_frame(summary: Summary) -> PyTree:
             "q": row.q,
             **({"posterior": row.posterior} if summary.has_posterior else {}),
             **({"bits": row.bits if row.problem is None else math.nan} if summary.has_bits else {}),
+            **({"cv_risk": row.cv_risk} if summary.has_folds else {}),
             "empirical": row.empirical if row.problem is None else math.nan,
             "penalty": row.penalty if row.problem is None else math.nan,
             "bound": row.bound,
+            **({"score": row.scores[1], "score_bound": row.scores[2]} if row.scores else {}),
             "chosen": position == summary.chosen,
             "failure": row.problem,
             **{
@@ -147,9 +160,12 @@ def _header(summary: Summary) -> list[str]:
         "q",
         *["posterior"] * summary.has_posterior,
         *["bits"] * summary.has_bits,
-        "empirical",
-        "penalty",
-        "bound",
+        *["cv estimate"] * summary.has_folds,
+        *(
+            ("score", "penalty", "at least")
+            if summary.rows[0].scores
+            else ("empirical", "penalty", "bound")
+        ),
     ]
 
 
@@ -157,9 +173,13 @@ def _figures(row: Row) -> list[str]:
     weights = [f"{weight:.3g}" for weight in (row.q, row.posterior) if weight is not None]
     if row.bits is not None:
         weights.append("-" if row.problem is not None else f"{row.bits:,.0f}")
+    estimate, empirical, bound = row.scores or (row.cv_risk, row.empirical, row.bound)
+    if row.cv_risk is not None:
+        weights.append("-" if math.isnan(row.cv_risk) else _figure(cast(float, estimate)))
     if row.problem is not None:
         return [*weights, "-", "-", "failed"]
-    return [*weights, _figure(row.empirical), _figure(row.penalty), format_up(row.bound)]
+    shown = format_down(bound) if row.scores else format_up(bound)
+    return [*weights, _figure(empirical), _figure(row.penalty), shown]
 
 
 def _figure(value: float) -> str:
@@ -172,4 +192,4 @@ def _remarks(summary: Summary) -> list[str]:
         textwrap.shorten(printable(f"{name} failed: {row.problem}"), _LONGEST_PROBLEM)
         for name, row in zip(names, summary.rows, strict=True)
         if row.problem is not None
-    ] + [*map(printable, summary.notes)]
+    ] + [*map(printable, summary.notes), *[_ESTIMATES] * summary.has_folds]

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from boundjax._contracts.outputs import row_outputs
+from boundjax._contracts.pooling import contribution, pooled, pools_labels
 from boundjax._contracts.protocols import Data, ModelClass
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.pytrees import PyTree
@@ -45,10 +46,7 @@ def average_outputs(parts: Sequence[jax.Array], loss: Loss) -> jax.Array:
     if len({part.shape for part in parts}) > 1:
         shapes = sorted({part.shape for part in parts})
         raise ValueError(f"The classes' outputs have shapes {shapes}. To average, give them one.")
-    total = sum(parts[1:], parts[0])
-    if loss.target_range is not None:
-        return loss.target_range[0] + total
-    return jnp.log(total) if _pools_labels(loss) else total
+    return pooled(sum(parts[1:], parts[0]), loss)
 
 
 @compiled()
@@ -61,22 +59,13 @@ def erring_weight(member: ModelClass, models: PyTree, weights: jax.Array, data: 
     return _weighted_sum(errors, models, weights, data)
 
 
-def _pools_labels(loss: Loss) -> bool:
-    return loss.predicts == "labels" or (loss.labels is not None and not loss.convex)
-
-
 def _contribution(outputs: jax.Array, loss: Loss) -> jax.Array:
     """One model's part of the average: the quantity that the loss is convex in, or its vote."""
-    outputs = jnp.asarray(outputs, float)
-    if loss.target_range is not None:
-        # Measured from the range's end, since the weights sum to 1 only up to rounding.
-        return loss.decode(jnp.nan_to_num(outputs)) - loss.target_range[0]
-    if not _pools_labels(loss):
-        return outputs
+    votes = loss.bounds_error_rate or loss.reads == "labels" or loss.predicts is None
+    if not (votes and pools_labels(loss)):
+        return contribution(outputs, loss)
     scores = label_scores(outputs.reshape(len(outputs), -1))
-    if loss.bounds_error_rate or loss.reads == "labels" or loss.predicts is None:
-        return jax.nn.one_hot(jnp.argmax(scores, axis=1), scores.shape[1])
-    return jax.nn.softmax(jnp.nan_to_num(scores))
+    return jax.nn.one_hot(jnp.argmax(scores, axis=1), scores.shape[1])
 
 
 def _weighted_sum(

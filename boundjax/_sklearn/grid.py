@@ -13,42 +13,20 @@ from boundjax._data.tables import take_rows
 from boundjax._methods.holdout import Holdout
 from boundjax._numerics.keys import library_key
 from boundjax._numerics.messages import warn
-from boundjax._numerics.pytrees import RawInput
-from boundjax.losses import Absolute, Brier, Loss, Squared, ZeroOne
+from boundjax._numerics.pytrees import Array, RawInput
 
-_LOSSES: dict[str, type[Loss]] = {
-    "accuracy": ZeroOne,
-    "neg_brier_score": Brier,
-    "neg_mean_squared_error": Squared,
-    "neg_mean_absolute_error": Absolute,
-}
-_NEAREST = {
-    "r2": "It ranks as scoring='neg_mean_squared_error' does. ",
-    "neg_root_mean_squared_error": "Take the root of the bound for 'neg_mean_squared_error'. ",
-    "neg_log_loss": "loss=bj.losses.ClippedCrossEntropy() is its bounded form. ",
-}
 _RANDOM = (model_selection.KFold, model_selection.RepeatedKFold, model_selection.ShuffleSplit)
 _STRATIFIED = (
     model_selection.StratifiedKFold,
     model_selection.RepeatedStratifiedKFold,
     model_selection.StratifiedShuffleSplit,
+    model_selection.StratifiedGroupKFold,
 )
-
-
-def loss_for(scoring: RawInput, loss: Loss | None, *, classifies: bool) -> Loss:
-    """The loss to certify, which is what `scoring` measures."""
-    if scoring is None:
-        return loss or (ZeroOne() if classifies else Squared())
-    if not isinstance(scoring, str) or scoring not in _LOSSES:
-        raise ValueError(
-            f"scoring={scoring!r} cannot be certified, as it is not the mean of a bounded loss. "
-            f"{_NEAREST.get(str(scoring), '')}Use one of {', '.join(_LOSSES)}, or pass loss=."
-        )
-    if loss is not None and type(loss) is not _LOSSES[scoring]:
-        raise ValueError(
-            f"scoring={scoring!r} and loss={type(loss).__name__} differ. Pass only one of them."
-        )
-    return loss or _LOSSES[scoring]()
+_GROUPED = (
+    model_selection.GroupKFold,
+    model_selection.GroupShuffleSplit,
+    model_selection.StratifiedGroupKFold,
+)
 
 
 def is_own_split(cv: RawInput) -> bool:
@@ -56,35 +34,42 @@ def is_own_split(cv: RawInput) -> bool:
     return isinstance(cv, model_selection.PredefinedSplit | list | tuple)
 
 
-def split_rows(cv: RawInput, y: np.ndarray, key: jax.Array | None) -> tuple[np.ndarray, np.ndarray]:
+def split_rows(
+    cv: RawInput, y: np.ndarray, groups: Array | None, key: jax.Array | None
+) -> tuple[np.ndarray, np.ndarray]:
     """The positions of the training rows and of the validation rows."""
     if is_own_split(cv):
         return _own_split(cv if isinstance(cv, Sequence) else list(cv.split()), len(y))
-    share = _validation_share(cv, len(y))
+    share = _validation_share(cv, len(y), groups)
     if not 0 < share < 1:
         raise ValueError(
             f"cv={cv!r} leaves no rows to train on or none to validate on. Pass a number of folds "
             "of at least 2, or a share of the rows such as 0.2."
         )
-    training, validation = random_split(len(y), 1 - share, library_key(key, "split"))
+    training, validation = random_split(len(y), 1 - share, library_key(key, "split"), groups)
     return np.asarray(training), np.asarray(validation)
 
 
-def _validation_share(cv: RawInput, rows: int) -> float:
+def _validation_share(cv: RawInput, rows: int, groups: Array | None) -> float:
     if cv is None:
         return Holdout().fraction
     if isinstance(cv, Real):
         return 1 / max(int(cv), 1) if isinstance(cv, Integral) else float(cv)
+    if type(cv) in _GROUPED and groups is None:
+        raise ValueError(f"cv={type(cv).__name__} needs each row's group. Pass groups= to fit.")
     if type(cv) in _STRATIFIED:
         message = f"A stratified split voids a certificate, so cv={type(cv).__name__} sets only the"
         warn(f"{message} size of one random split.")
-    elif type(cv) not in _RANDOM:
+    elif type(cv) not in (*_RANDOM, *_GROUPED):
         raise ValueError(
-            f"cv={type(cv).__name__} cannot be used: a certificate needs independent rows (no "
-            "groups, no time order) and one split that ignores the labels. Pass a number of "
+            f"cv={type(cv).__name__} cannot be used: a certificate needs independent rows or "
+            "groups (no time order), and one split that ignores the labels. Pass a number of "
             "folds, a share of the rows, or a list of one (train, validation) pair."
         )
     blank = np.zeros(rows, int)
+    if groups is not None and type(cv) in _GROUPED:
+        _, validation = next(iter(cv.split(blank, blank, groups)))
+        return len(np.unique(groups[validation])) / (int(groups.max()) + 1)
     return len(next(iter(cv.split(blank, blank)))[1]) / rows
 
 
@@ -107,17 +92,12 @@ def training_params(
     params: Mapping[str, RawInput], index: np.ndarray, rows: int
 ) -> dict[str, RawInput]:
     """The arguments for `fit`, with those that have an entry a row cut down to these rows."""
-    if params.get("groups") is not None:
-        raise ValueError(
-            "groups says that the rows are not independent, which voids a certificate. Keep one "
-            "row of each group, or pass each group's mean loss to bj.select_losses."
-        )
 
     def cut(value: RawInput) -> RawInput:
         shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
         return take_rows(value, index) if shape[:1] == (rows,) else value
 
-    return {name: cut(value) for name, value in params.items() if name != "groups"}
+    return {name: cut(value) for name, value in params.items()}
 
 
 def candidate_names(settings: Sequence[Mapping[str, RawInput]]) -> tuple[str, ...]:

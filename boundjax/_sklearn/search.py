@@ -1,6 +1,8 @@
 """A grid search that certifies its choice."""
 
 import copy
+import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
@@ -21,23 +23,30 @@ from boundjax._api.assembly import assemble
 from boundjax._api.select import build_problem
 from boundjax._classes.learner import Learner
 from boundjax._contracts.family import Family
-from boundjax._contracts.outputs import losses_of
-from boundjax._contracts.protocols import Data
+from boundjax._contracts.outputs import Reading, losses_of
+from boundjax._contracts.protocols import Data, ModelClass
 from boundjax._data.arrays import as_targets
 from boundjax._data.estimators import seed_from
+from boundjax._data.extras import read_groups
 from boundjax._data.problem import Problem
 from boundjax._data.split import Split
 from boundjax._data.tables import take_rows
 from boundjax._data.targets import encoded
-from boundjax._methods.holdout import Holdout, judge
+from boundjax._fitting.subsets import folds_of
+from boundjax._methods.folds import judge_with_folds
+from boundjax._methods.holdout import Holdout
+from boundjax._methods.validation import judge
 from boundjax._numerics.messages import warn
 from boundjax._numerics.pytrees import RawInput
+from boundjax._numerics.requirements import enforce
 from boundjax._results.selection import Selection
 from boundjax._sklearn import grid
 from boundjax._sklearn.conventions import checked_targets, key_from, record, refuse_other_kind
-from boundjax._sklearn.trials import Job, Trial, as_runs, run_trials
+from boundjax._sklearn.scoring import measured_score, response, what_to_certify
+from boundjax._sklearn.trials import Job, Trial, as_runs, raise_if_all_failed, run_fold, run_trials
 from boundjax.bounds import Certificate, Status
-from boundjax.losses import Loss
+from boundjax.losses import Loss, ScoredZeroOne
+from boundjax.measures import Measure, Subgroup
 
 
 def _delegated(name: str) -> Callable[..., RawInput]:
@@ -45,8 +54,7 @@ def _delegated(name: str) -> Callable[..., RawInput]:
 
     def method(search: "CertifiedSearch", X: RawInput) -> RawInput:
         check_is_fitted(search)
-        _, rows = search.selection_._class_and_rows(search.best_index_, X)
-        return getattr(search.best_estimator_, name)(rows)
+        return getattr(search.best_estimator_, name)(search._rows(X)[1])
 
     method.__name__, method.__doc__ = name, f"`best_estimator_.{name}(X)`."
     return available_if(
@@ -66,12 +74,13 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
     Args:
         estimator: A classifier or a regressor.
         param_grid: A dict of the values to try for each parameter, or a list of such dicts.
-        scoring: `"accuracy"`, `"neg_brier_score"`, `"neg_mean_squared_error"` or
-            `"neg_mean_absolute_error"`; no other can be certified. `None` certifies the error rate
-            or the mean squared error, and reports accuracy or R², as `GridSearchCV` does.
+        scoring: `"accuracy"`, `"balanced_accuracy"`, `"precision"`, `"recall"`, `"f1"`,
+            `"f1_macro"`, `"roc_auc"`, `"neg_brier_score"`, `"neg_mean_squared_error"`,
+            `"neg_mean_absolute_error"`, or one of `bj.measures`. `None` certifies the error rate or
+            the mean squared error, and reports accuracy or R², as `GridSearchCV` does.
         n_jobs: How many candidates joblib fits at once.
         refit: If true, a copy is also fitted on all the rows, as `refitted_estimator_`, with a
-            warning. It has no certificate, and `predict` never uses it.
+            warning. `predict` never uses it, and only `selection_.certify_other` can certify it.
         cv: Which rows to validate on. Pass their share (0.2 by default), or a list of one
             `(train, validation)` pair. A number of folds, a `KFold` or a `ShuffleSplit` gives one
             split with the size of one fold.
@@ -86,9 +95,12 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         inequality: As for `bj.Holdout`.
         random_state: The seed of the split, and of estimators that have none; `None` is fixed.
         progress: Whether a long search shows a progress bar on a terminal.
+        folds: If it is a number, the candidates are also cross-validated inside the training rows,
+            and the winner gets most of q, as in `bj.Holdout`. Use it for a large grid.
 
     Attributes:
         bound_: With probability at least 1 − `delta`, the true risk of `predict` is at most this.
+        score_bound_: The same guarantee as a score: the least that the true score can be.
         certificate_: The `Certificate` behind it.
         selection_: The whole `Selection`. Print it for a table.
         best_estimator_: The chosen estimator, as it was validated. It does not clip its values.
@@ -97,7 +109,7 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         best_score_: Its score on the validation rows. This is optimistic, because the same rows
             chose it.
         cv_results_: `GridSearchCV`'s columns for one split, ranked by bound, and also `bound`,
-            `empirical_risk`, `q` and `failure`.
+            `empirical_risk`, `q`, `failure` and, with `folds`, `cv_risk`.
 
     >>> from sklearn.datasets import load_breast_cancer
     >>> from sklearn.neighbors import KNeighborsClassifier
@@ -111,13 +123,14 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
     certificate_: Certificate
     bound_: float
     best_index_: int
+    folds: int | None = None  # Released pickles lack it.
 
     def __init__(
         self,
         estimator: RawInput,
         param_grid: RawInput,
         *,
-        scoring: str | None = None,
+        scoring: str | Measure | None = None,
         n_jobs: int | None = None,
         refit: bool = False,
         cv: RawInput = None,
@@ -131,6 +144,7 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         inequality: str = "auto",
         random_state: RawInput = None,
         progress: bool = True,
+        folds: int | None = None,
     ) -> None:
         self.estimator = estimator
         self.param_grid = param_grid
@@ -148,24 +162,39 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         self.inequality = inequality
         self.random_state = random_state
         self.progress = progress
+        self.folds = folds
 
     def fit(self, X: RawInput, y: RawInput, **params: RawInput) -> Self:
         """Fit and certify every candidate on the features `X` and targets `y`, and return `self`.
 
-        `params` are passed to each candidate's `fit`. Sample weights among them affect training
-        only: the certified risk is unweighted.
+        With `groups=`, no group is divided, and the certificate is for a random row of a new group.
+        The other `params` are passed to each candidate's `fit`. Sample weights among them affect
+        training only: the certified risk is unweighted.
         """
         self._check_arguments()
         y = checked_targets(self, y, classifies=is_classifier(self))
         X, y = indexable(X, y)
         key = key_from(self.random_state)
-        sides = grid.split_rows(self.cv, y, key)
+        groups = params.pop("groups", None)
+        groups = None if groups is None else read_groups(groups, len(y))
+        sides = grid.split_rows(self.cv, y, groups, key)
         params = self._routed(params)
         fit_params = grid.training_params(params, sides[0], len(y))
         split = Split(*((take_rows(X, side), y[side]) for side in sides))
         settings = list(ParameterGrid(self.param_grid))
-        method = Holdout(inequality=self.inequality)
-        problem = self._build_problem(settings, split, method, key)
+        method = Holdout(inequality=self.inequality, folds=self.folds)
+        loss, measure = what_to_certify(self.scoring, self.loss, y, classifies=is_classifier(self))
+        order = np.concatenate(sides)
+        problem = self._build_problem(
+            settings,
+            split,
+            method,
+            loss=loss,
+            measure=_on_rows(measure, order, len(y)),
+            groups=None if groups is None else groups[order],
+            key=key,
+        )
+        folds = None if self.folds is None else folds_of(problem, self.folds)
 
         job = Job(
             (cast(Data, problem.raw.fit)[0], split.fit[1]),
@@ -174,10 +203,18 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
             seed=seed_from(problem.task.key),
             scores_training=self.return_train_score,
             raises=self.error_score == "raise",
+            reading=Reading.of(measure, problem.task.loss),
         )
         options = {name: getattr(self, name) for name in ("n_jobs", "pre_dispatch", "verbose")}
         trials = run_trials(problem, job, **options)
-        outcome = judge(problem, as_runs(problem, trials), self.inequality)
+        raise_if_all_failed(problem, trials)
+        if folds is None:
+            outcome = judge(problem, as_runs(problem, trials), self.inequality)
+        else:
+            on_fold = functools.partial(run_fold, job, options)
+            outcome = judge_with_folds(
+                problem, as_runs(problem, trials), on_fold, folds, self.inequality
+            )
         record(self, assemble(problem, method, outcome))
 
         self.cv_results_ = self._results(settings, trials, split, np.asarray(outcome.criterion))
@@ -198,6 +235,9 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         """The certified model's labels, or its values, clipped to the loss's range."""
         check_is_fitted(self)
         loss = cast(Loss, self.selection_.loss)
+        if isinstance(loss, ScoredZeroOne):
+            # Only the ranking is certified, so the labels are left to the estimator.
+            return self.best_estimator_.predict(self._rows(X)[1])
         if loss.error_power is None:
             return self.selection_.predict(X)
         # Rounding these to JAX's floats, as the certificate did, would hardly move their error.
@@ -209,7 +249,7 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         A greater score is better.
         """
         check_is_fitted(self)
-        return self._score(self._outputs(X), np.asarray(as_targets(y)))
+        return self._score(self._outputs(X), X, np.asarray(as_targets(y)))
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Where the arguments of `fit` go when scikit-learn's metadata routing is on."""
@@ -221,6 +261,21 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
     decision_function = _delegated("decision_function")
     predict_log_proba = _delegated("predict_log_proba")
     predict_proba = _delegated("predict_proba")
+
+    @property
+    def score_bound_(self) -> float:
+        """The least that the chosen model's true score can be. It is NaN if the score is R²."""
+        check_is_fitted(self)
+        result = self.selection_
+        if result.score_bound is not None:
+            return float(result.score_bound)
+        if result._measure is not None:
+            return -self.bound_
+        loss = cast(Loss, result.loss)
+        if loss.is_zero_one:
+            return 1 - self.bound_
+        is_r2 = self.scoring is None and self.loss is None
+        return np.nan if is_r2 else -self.bound_
 
     @property
     def classes_(self) -> np.ndarray:
@@ -238,11 +293,15 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         return self.best_estimator_.feature_names_in_
 
     def _outputs(self, X: RawInput) -> np.ndarray:
-        learner, rows = self.selection_._class_and_rows(self.best_index_, X)
-        return np.asarray(learner.apply(self.selection_.params, rows))
+        result, (learner, rows) = self.selection_, self._rows(X)
+        reading = Reading.of(result._measure, cast(Loss, result.loss))
+        return response(cast(Learner, learner), result.params, rows, reading)
+
+    def _rows(self, X: RawInput) -> tuple[ModelClass, RawInput]:
+        return self.selection_._class_and_rows(self.best_index_, X)
 
     def _routed(self, params: dict[str, RawInput]) -> dict[str, RawInput]:
-        if not get_config()["enable_metadata_routing"] or params.get("groups") is not None:
+        if not get_config()["enable_metadata_routing"]:
             return params
         return dict(process_routing(self, "fit", **params).estimator.fit)
 
@@ -271,23 +330,27 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
             raise ValueError(f"error_score must be 'raise' or a number, not {self.error_score!r}.")
 
     def _build_problem(
-        self, settings: list[RawInput], split: Split, method: Holdout, key: RawInput
+        self, settings: list[RawInput], split: Split, method: Holdout, **options: RawInput
     ) -> Problem:
         if not settings:
             raise ValueError("param_grid is empty. Pass {} to certify the estimator as it is.")
-        loss = grid.loss_for(self.scoring, self.loss, classifies=is_classifier(self))
-        refuse_other_kind(loss, classifies=is_classifier(self))
+        refuse_other_kind(options["loss"], classifies=is_classifier(self))
         candidates = [_candidate(self.estimator, setting) for setting in settings]
         family = Family(map(Learner, candidates), grid.candidate_names(settings))
-        options = {"delta": self.delta, "key": key, "progress": self.progress}
+        options |= {"delta": self.delta, "progress": self.progress}
         ours = not grid.is_own_split(self.cv)
-        return build_problem(
-            family, split, self.prior, method, loss=loss, is_our_split=ours, **options
-        )
+        return build_problem(family, split, self.prior, method, is_our_split=ours, **options)
 
-    def _score(self, outputs: RawInput, y: np.ndarray) -> float:
-        loss = self.selection_.loss
-        assert loss is not None
+    def _score(
+        self, outputs: RawInput, x: RawInput, y: np.ndarray, rows: np.ndarray | None = None
+    ) -> float:
+        """The score of the outputs for x, which has these positions among the rows of the split."""
+        loss, measure = cast(Loss, self.selection_.loss), self.selection_._measure
+        if measure is not None:
+            measure = (
+                measure if rows is None else _on_rows(measure, rows, self.selection_.total_rows)
+            )
+            return measured_score(self.scoring, cast(Measure, measure), loss, outputs, x, y)
         if loss.error_power is not None and (self.scoring is not None or self.loss is None):
             # These are scikit-learn's scores of `predict`, so the targets are not clipped.
             predictions = _clipped(loss, outputs)
@@ -310,20 +373,26 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
             columns[f"mean_{name}"] = np.array(values, float)
             columns[f"std_{name}"] = np.zeros(len(values))
 
-        def add_scores(name: str, outputs: list[RawInput], y: np.ndarray) -> None:
-            pairs = zip(outputs, sound, strict=True)
-            scores = [self._score(each, y) if ok else failed for each, ok in pairs]
+        def add_scores(name: str, outputs: list[RawInput], side: RawInput, first: int) -> None:
+            pairs, rows = zip(outputs, sound, strict=True), first + np.arange(len(side[1]))
+            scores = [
+                self._score(each, side[0], side[1], rows) if ok else failed for each, ok in pairs
+            ]
             columns[f"split0_{name}"] = np.array(scores, float)
             add(name, scores)
 
         add("fit_time", [trial.fit_time for trial in trials])
         add("score_time", [trial.score_time for trial in trials])
         columns |= {**grid.parameter_columns(settings), "params": settings}
-        add_scores("test_score", [trial.outputs for trial in trials], split.certify[1])
+        add_scores(
+            "test_score", [trial.outputs for trial in trials], split.certify, len(split.fit[1])
+        )
         ranked = np.where(sound & (np.asarray(result.weights) > 0), criterion, np.inf)
         columns["rank_test_score"] = scipy.stats.rankdata(ranked, "min").astype(np.int32)
         if self.return_train_score:
-            add_scores("train_score", [trial.training_outputs for trial in trials], split.fit[1])
+            add_scores("train_score", [trial.training_outputs for trial in trials], split.fit, 0)
+        if result.cv_risks is not None:
+            columns["cv_risk"] = np.asarray(result.cv_risks, float)
         failures = result.failures
         return columns | {
             "q": np.asarray(result.weights, float),
@@ -348,6 +417,14 @@ def _candidate(estimator: RawInput, setting: Mapping[str, object]) -> RawInput:
     return candidate
 
 
+def _on_rows(measure: Measure | None, index: np.ndarray, rows: int | None) -> Measure | None:
+    """A subgroup's mask must follow its rows. Any other measure stays as it is."""
+    if not isinstance(measure, Subgroup) or measure._mask is None:
+        return measure
+    enforce([(len(measure._mask) == rows, "The Subgroup's where needs one entry for each row.")])
+    return dataclasses.replace(measure, _mask=measure._mask[index])
+
+
 def _clipped(loss: Loss, outputs: np.ndarray) -> np.ndarray:
     low, high = map(float, loss.target_range or (-np.inf, np.inf))
     return np.clip(np.ravel(outputs), low, high)
@@ -355,5 +432,6 @@ def _clipped(loss: Loss, outputs: np.ndarray) -> np.ndarray:
 
 _REFIT_WARNING = (
     "refit=True also fitted `refitted_estimator_` on all the rows. It has no certificate: `predict`"
-    " and `best_estimator_` keep to the model that was validated, which `bound_` is for."
+    " and `best_estimator_` keep to the model that was validated, which `bound_` is for. "
+    "To certify it from new unlabelled rows, use selection_.certify_other."
 )

@@ -3,18 +3,22 @@
 import dataclasses
 import time
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 from sklearn.utils.parallel import Parallel, delayed
 
 from boundjax._classes.learner import Learner, fitted_estimator
-from boundjax._contracts.outputs import losses_of
+from boundjax._contracts.outputs import Reading, read_outputs
+from boundjax._contracts.protocols import Data
 from boundjax._data.estimators import own_copy
 from boundjax._data.problem import Problem
 from boundjax._fitting.batches import stack
-from boundjax._fitting.runs import Runs, progress_bar
+from boundjax._fitting.runs import NothingFitted, Runs, progress_bar
 from boundjax._numerics.messages import error_text, printable
-from boundjax._numerics.pytrees import PyTree, RawInput
+from boundjax._numerics.pytrees import Array, Flag, PyTree, RawInput
+from boundjax._sklearn.grid import training_params
+from boundjax._sklearn.scoring import response
 from boundjax.bounds import Status
 
 
@@ -40,6 +44,7 @@ class Job:
     seed: int
     scores_training: bool
     raises: bool
+    reading: Reading
 
 
 def shaped_learners(problem: Problem) -> list[Learner]:
@@ -59,6 +64,10 @@ def run_trials(problem: Problem, job: Job, **parallel: RawInput) -> list[Trial]:
         except KeyboardInterrupt:
             if all(trial.error for trial in trials):
                 raise
+    return trials
+
+
+def raise_if_all_failed(problem: Problem, trials: Sequence[Trial]) -> None:
     if all(trial.error for trial in trials):
         first = trials[0].error
         assert first is not None
@@ -66,7 +75,22 @@ def run_trials(problem: Problem, job: Job, **parallel: RawInput) -> list[Trial]:
             printable(f"No candidate could be fitted. This is from {problem.family.names[0]}.")
         )
         raise first
-    return trials
+
+
+def run_fold(job: Job, parallel: dict[str, RawInput], fold: Problem, positions: Array) -> Runs:
+    """The `job` on one fold, whose training rows have these positions among the job's."""
+    y, index = job.training[1], np.asarray(positions)
+    job = dataclasses.replace(
+        job,
+        training=(cast(Data, fold.raw.fit)[0], y[index]),
+        validation=fold.raw.certify[0],
+        fit_params=training_params(job.fit_params, index, len(y)),
+        scores_training=False,
+    )
+    trials = run_trials(fold, job, **parallel)
+    if all(trial.error for trial in trials):
+        raise NothingFitted
+    return as_runs(fold, trials)
 
 
 def _trial(learner: Learner, job: Job) -> Trial:
@@ -76,9 +100,11 @@ def _trial(learner: Learner, job: Job) -> Trial:
             learner, own_copy(job.training[0]), job.training[1], job.seed, **job.fit_params
         )
         fitted = time.perf_counter()
-        outputs = learner.apply(estimator, job.validation)
+        outputs = response(learner, estimator, job.validation, job.reading)
         times = fitted - start, time.perf_counter() - fitted
-        training = learner.apply(estimator, job.training[0]) if job.scores_training else None
+        training = None
+        if job.scores_training:
+            training = response(learner, estimator, job.training[0], job.reading)
     except Exception as error:
         if job.raises:
             raise
@@ -89,9 +115,16 @@ def _trial(learner: Learner, job: Job) -> Trial:
 def as_runs(problem: Problem, trials: Sequence[Trial]) -> Runs:
     """The trials, as `Holdout` would have them if it had fitted the candidates itself."""
     loss, y = problem.task.loss, problem.task.certify[1]
+    reading = Reading.of(problem._measure, loss)
+
+    def read(outputs: np.ndarray) -> tuple[Array, Flag]:
+        if reading.reads == "scores":
+            return outputs, np.isnan(outputs).any()
+        return read_outputs(reading, loss, outputs, y)
+
     missing = len(problem.family) - len(trials)
     status = [Status.FIT_FAILED if trial.error else Status.OK for trial in trials]
-    results = [None if t.error else (t.estimator, losses_of(loss, t.outputs, y)) for t in trials]
+    results = [None if t.error else (t.estimator, read(t.outputs)) for t in trials]
     errors = [None if t.error is None else error_text(t.error) for t in trials]
     return Runs(
         tuple(shaped_learners(problem)),

@@ -17,9 +17,14 @@ from boundjax._numerics.exports import publish
 from boundjax._numerics.rounding import round_up, upper_mean
 from boundjax._numerics.status import Status
 from boundjax.bounds._betting import betting_bound
+from boundjax.bounds._betting import histogram as histogram
 from boundjax.bounds._certificate import Certificate
+from boundjax.bounds._certificate import claim_of as claim_of
 from boundjax.bounds._certificate import penalty_alone as penalty_alone
 from boundjax.bounds._certificate import rank_by_bound as rank_by_bound
+from boundjax.bounds._certificate import restated as restated
+from boundjax.bounds._claim import Claim as Claim
+from boundjax.bounds._claim import mirrored as mirrored
 from boundjax.bounds._complexities import (
     ball_complexity,
     contraction,
@@ -33,10 +38,15 @@ from boundjax.bounds._complexities import (
 from boundjax.bounds._counting import GHOSTS as GHOSTS
 from boundjax.bounds._counting import counting_certificate as counting_certificate
 from boundjax.bounds._description import description_certificate as description_certificate
+from boundjax.bounds._groups import MOST_IN_A_GROUP as MOST_IN_A_GROUP
+from boundjax.bounds._groups import by_group as by_group
+from boundjax.bounds._groups import group_losses as group_losses
+from boundjax.bounds._groups import group_means as group_means
 from boundjax.bounds._holdout import holdout_certificate
 from boundjax.bounds._holdout import holdout_of_first as holdout_of_first
 from boundjax.bounds._holdout import summarise_losses as summarise_losses
 from boundjax.bounds._inversions import binomial_inverse, kl_inverse
+from boundjax.bounds._measures import measure_certificate as measure_certificate
 from boundjax.bounds._objective import pac_bayes_objective as pac_bayes_objective
 from boundjax.bounds._pac_bayes import MEAN_RISK as MEAN_RISK
 from boundjax.bounds._pac_bayes import gaussian_certificate, pac_bayes_certificate
@@ -56,6 +66,9 @@ from boundjax.bounds._posteriors import (
 )
 from boundjax.bounds._posteriors import pac_bayes_limit as pac_bayes_limit
 from boundjax.bounds._posteriors import particle_moments as particle_moments
+from boundjax.bounds._progressive import progressive_certificate as progressive_certificate
+from boundjax.bounds._progressive import weigh_bets as weigh_bets
+from boundjax.bounds._quantiles import quantile_certificate as quantile_certificate
 from boundjax.bounds._rademacher import (
     expected_rademacher_bound,
     expected_rademacher_oracle,
@@ -67,10 +80,13 @@ from boundjax.bounds._rademacher import (
     textbook_rademacher_oracle,
     textbook_rademacher_penalty,
 )
+from boundjax.bounds._ratios import pair_histogram as pair_histogram
 from boundjax.bounds._structural import rademacher_certificate
+from boundjax.bounds._text import format_down as format_down
 from boundjax.bounds._text import format_up
 from boundjax.bounds._theorems import theorem_name as theorem_name
 from boundjax.bounds._training import training_bound, training_oracle, training_penalty
+from boundjax.bounds._transfer import transfer_certificate as transfer_certificate
 from boundjax.bounds._validation import (
     erm_oracle,
     kl_bound,

@@ -47,7 +47,7 @@ class Setting(NamedTuple):
     def rescale(self, unit: jax.Array) -> jax.Array:
         return from_unit(unit, self.low, self.high)
 
-    def requiring(self, *checks: tuple[ArrayLike, Status]) -> "Setting":
+    def requiring(self, *checks: tuple[ArrayLike, Status | jax.Array]) -> "Setting":
         status = jnp.where(self.status == 0, first_fault(*checks), self.status)
         return self._replace(status=status)
 
@@ -72,6 +72,7 @@ class Setting(NamedTuple):
             shares={name: jnp.where(stands, share, 0) for name, share in shares.items()},
             theorem=theorem,
             assumptions=(INDEPENDENT, *assumptions),
+            _claim=None,
             **self.reported,
         )
 

@@ -11,6 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from boundjax._numerics.compiling import compiled
+from boundjax._numerics.pytrees import Array
 from boundjax._numerics.roots import outward, solve
 from boundjax._numerics.rounding import (
     as_float,
@@ -49,7 +50,7 @@ BETS = np.array(
 
 _GAIN_ULPS = 32  # covers rounding in one bet's gain on one point
 _SUM_ULPS = 160  # covers the histogram's counts, the logarithm, and the sum over the grid
-_MIXTURE_MARGIN = 4e-6  # covers rounding in the mixture's logarithm
+MIXTURE_MARGIN = 4e-6  # covers rounding in the mixture's logarithm
 
 
 def histogram(losses: jax.Array, count: int | jax.Array | None = None) -> jax.Array:
@@ -74,21 +75,27 @@ def histogram(losses: jax.Array, count: int | jax.Array | None = None) -> jax.Ar
     return with_gradient_of(upper_sum(as_float(counts)) / _PARTS, smooth)
 
 
-def _wealth_excess(risk: jax.Array, rows: jax.Array, n: jax.Array, nats: jax.Array) -> jax.Array:
+def _wealth_excess(
+    risk: jax.Array, points: jax.Array, rows: jax.Array, n: jax.Array, nats: jax.Array
+) -> jax.Array:
     """A lower bound on ln(wealth) − ln(1/δ), for the bets against `risk`."""
     weights, scales, powers, caps = map(as_float, BETS.T)
     stakes = scales * jnp.sqrt(2 * (nats + 1) / n) * ((1 - risk) / risk) ** powers
-    gains = jnp.minimum(stakes, caps)[:, None] * ((risk - as_float(GRID)) / (1 - risk))
+    gains = jnp.minimum(stakes, caps)[:, None] * ((risk - points) / (1 - risk))
     growth = jnp.log1p(gains - _GAIN_ULPS * epsilon() * jnp.abs(gains))
-    log_wealth = jnp.sum(rows * (growth - _SUM_ULPS * epsilon() * jnp.abs(growth)), axis=-1)
+    ulps = _SUM_ULPS + max(len(points) - len(GRID), 0)
+    log_wealth = jnp.sum(rows * (growth - ulps * epsilon() * jnp.abs(growth)), axis=-1)
     mixture = jax.nn.logsumexp(log_wealth + jnp.log(weights))
-    return mixture - nats - _MIXTURE_MARGIN
+    return mixture - nats - MIXTURE_MARGIN
 
 
-def betting_limit(rows: jax.Array, n: ArrayLike, nats: jax.Array) -> jax.Array:
-    """The betting bound of a `histogram` of n rows, at δ = exp(−nats)."""
+def betting_limit(
+    rows: jax.Array, n: ArrayLike, nats: jax.Array, points: Array = GRID
+) -> jax.Array:
+    """The betting bound at δ = exp(−nats), of n rows of which `rows` lie at each of `points`."""
     valid = jnp.isfinite(nats) & (nats > 0)
-    return outward(solve(_wealth_excess, rows, as_float(n), jnp.where(valid, nats, 1)), valid)
+    given = as_float(points), rows, as_float(n), jnp.where(valid, nats, 1)
+    return outward(solve(_wealth_excess, *given), valid)
 
 
 @compiled()

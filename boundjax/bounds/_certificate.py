@@ -9,10 +9,13 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from boundjax._numerics.compiling import compiled
+from boundjax._numerics.messages import printable
 from boundjax._numerics.pytrees import PyTree, pytree, static
+from boundjax._numerics.rounding import round_down
 from boundjax._numerics.status import Status
+from boundjax.bounds._claim import Claim
 from boundjax.bounds._json import decode, encode
-from boundjax.bounds._text import format_confidence, format_up
+from boundjax.bounds._text import format_confidence, format_down, format_up
 from boundjax.bounds._theorems import THEOREMS, theorem_name
 
 
@@ -25,9 +28,10 @@ class Certificate:
     and *void* if a check of its inputs failed. Print it to see how the bound arose.
 
     Attributes:
-        bound: The certified risk, rounded up; `high` if it is vacuous or void.
+        bound: The certified risk, rounded up; `high` if it is vacuous or void. Lower is always
+            better: for a score such as recall, it bounds 1 less the score. See `score_bound`.
         empirical: The mean loss on the certifying rows, rounded up.
-        n: The number of certifying rows.
+        n: The number of certifying rows, or of groups if the rows come in groups.
         delta: The chance that the certificate fails.
         status: A `Status`; any but `OK` voids the certificate.
         low: The least value of the loss.
@@ -55,6 +59,13 @@ class Certificate:
     shares: dict[str, jax.Array]
     theorem: str = static()
     assumptions: tuple[str, ...] = static(default=())
+    _claim: Claim | None = static(default=None, kw_only=True)
+
+    @property
+    def score_bound(self) -> jax.Array | None:
+        """For a score such as recall, the least that it can be, rounded down; otherwise `None`."""
+        is_score = claim_of(self).is_score
+        return _least_score(self.bound, self.low, self.high) if is_score else None
 
     def voided(self, status: ArrayLike) -> "Certificate":
         """Mark the certificate as failed, if a check of your own did not pass.
@@ -119,23 +130,31 @@ class Certificate:
         """
         if not self._is_readable():
             return repr(self)
-        status, bound = Status(int(self.status)), format_up(self.bound)
+        status, claim, n = Status(int(self.status)), claim_of(self), int(self.n)
         if status != Status.OK:
             cause, remedy = status.explanation.rstrip(".").split(". ", 1)
             return f"The certificate is void ({status.name}): {_lower(cause)}; {_lower(remedy)}."
-        claim = (
-            f"With confidence {format_confidence(self.delta)}, the true {risk} is at most {bound}"
-        )
+        limit = f"at most {format_up(self.bound)}"
+        if self.score_bound is not None:
+            limit = f"at least {format_down(self.score_bound)}"
+        subject = claim.subject or f"the true {risk}"
+        text = f"With confidence {format_confidence(self.delta)}, {subject} is {limit}"
+        if claim.unit == "groups":
+            text += " for a random row of a new group"
+        if self._claim is not None and n:
+            text += f" ({n:,} {claim.unit.removesuffix('s') if n == 1 else claim.unit})"
         if float(self.bound) >= float(self.high):
-            return f"{claim}, which is vacuous: the loss is never larger."
-        return f"{claim}."
+            why = "the score is never lower" if claim.is_score else "the loss is never larger"
+            is_short = claim.shortage is not None and (n == 0 or float(self.bound) == np.inf)
+            text += f", which is vacuous: {claim.shortage if is_short else why}"
+        return printable(f"{text}{claim.proviso}.")
 
     def __str__(self) -> str:
         if not self._is_readable():
             return repr(self)
         rows = [
             ("theorem", theorem_name(self.theorem)),
-            ("n", f"{int(self.n)} certifying rows"),
+            ("n", f"{int(self.n)} certifying {claim_of(self).unit}"),
             ("loss range", f"[{float(self.low):g}, {float(self.high):g}]"),
             *((name, _plain(value)) for name, value in self.inputs.items() if not np.ndim(value)),
             ("empirical", f"{float(self.empirical):.4g}"),
@@ -173,6 +192,24 @@ class Certificate:
         )
 
 
+def claim_of(certificate: Certificate) -> Claim:
+    return certificate._claim or Claim()
+
+
+def restated(certificate: Certificate, **words: PyTree) -> Certificate:
+    """The same certificate, with these fields of its `Claim` changed."""
+    return dataclasses.replace(
+        certificate, _claim=dataclasses.replace(claim_of(certificate), **words)
+    )
+
+
+@compiled()
+def _least_score(bound: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
+    score = round_down(round_down(high - bound, 1) + low, 1)
+    # A broken range has no finite end, and then nothing is known of the score.
+    return jnp.where(jnp.isfinite(high), jnp.maximum(score, low), -jnp.inf)
+
+
 @compiled()
 def _void(
     bound: jax.Array, high: jax.Array, own: jax.Array, new: ArrayLike
@@ -204,7 +241,9 @@ def _lower(clause: str) -> str:
 def rank_by_bound(certificates: Certificate) -> jax.Array:
     """A sort key: the bound, with ties between vacuous bounds broken by the empirical risk."""
     excess = certificates.empirical - certificates.low
-    return certificates.bound + jnp.where(certificates.bound < certificates.high, 0, excess)
+    # With no upper end to add the excess to, the bound alone counts, unless all are vacuous.
+    base = jnp.where(jnp.isinf(certificates.bound).all(), 0, certificates.bound)
+    return base + jnp.where(certificates.bound < certificates.high, 0, excess)
 
 
 def penalty_alone(certificates: Certificate) -> jax.Array:

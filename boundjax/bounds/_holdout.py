@@ -27,7 +27,7 @@ from boundjax.bounds._validation import hoeffding_term
 
 _LABELS = {"hoeffding": "V1", "kl": "V3 kl", "binomial": "V3 binomial", "betting": "V3 betting"}
 
-_UNSEEN = "The model, the loss and the weight q do not depend on the certifying rows."
+UNSEEN = "The model, the loss and the weight q do not depend on the certifying rows."
 
 
 @compiled("inequality")
@@ -140,7 +140,7 @@ def from_summary(
         inputs={"q": as_float(q), **summary},
         terms=terms,
         shares={"this model": setting.q * setting.delta},
-        assumptions=[_UNSEEN],
+        assumptions=[UNSEEN],
     )
 
 

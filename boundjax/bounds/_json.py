@@ -9,6 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from boundjax._numerics.pytrees import PyTree, RawInput, is_traced
+from boundjax.bounds._claim import Claim
 
 FORMAT = "boundjax.certificate"
 VERSION = 1
@@ -28,6 +29,8 @@ def encode(fields: dict[str, PyTree]) -> str:
         **{name: jax.tree.map(_write, fields[name]) for name in _NUMBERS + _TABLES},
         "assumptions": list(fields["assumptions"]),
     }
+    if fields.get("_claim") is not None:
+        document["claim"] = vars(fields["_claim"])
     return json.dumps(document, allow_nan=False)
 
 
@@ -49,6 +52,7 @@ def decode(text: str) -> dict[str, PyTree]:
         return {
             "theorem": str(document["theorem"]),
             "assumptions": tuple(map(str, document["assumptions"])),
+            "_claim": Claim(**document["claim"]) if "claim" in document else None,
             **{name: _read(document[name]) for name in _NUMBERS},
             **{name: {k: _read(v) for k, v in document[name].items()} for name in _TABLES},
         }

@@ -34,6 +34,12 @@ def format_up(value: ArrayLike, digits: int = 4) -> str:
     return f"{rounded:.{digits - 1}e}"
 
 
+def format_down(value: ArrayLike, digits: int = 4) -> str:
+    """The mirror image of `format_up`, for a lower bound."""
+    text = format_up(-np.asarray(value), digits)
+    return text if text in ("0", "nan") else f"-{text}".removeprefix("--")
+
+
 def format_confidence(delta: ArrayLike) -> str:
     """1 − δ as a percentage, rounded down.
 

@@ -8,6 +8,7 @@ its targets are the labels' indices; `select` makes those from the labels as you
 from boundjax._numerics.exports import publish
 from boundjax.losses._base import Loss
 from boundjax.losses._base import label_scores as label_scores
+from boundjax.losses._base import risk_name as risk_name
 from boundjax.losses._bounded import Bounded
 from boundjax.losses._classification import (
     Brier,
@@ -16,6 +17,7 @@ from boundjax.losses._classification import (
     Ramp,
     ZeroOne,
 )
+from boundjax.losses._classification import ScoredZeroOne as ScoredZeroOne
 from boundjax.losses._regression import Absolute, Pinball, RegressionLoss, Squared
 from boundjax.losses._regression import ClippedLoss as ClippedLoss
 

@@ -115,3 +115,11 @@ def label_scores(outputs: jax.Array) -> jax.Array:
         return outputs
     score = outputs.reshape(-1)
     return jnp.stack([jnp.zeros_like(score), score], axis=1)
+
+
+def risk_name(loss: Loss | None) -> str:
+    """What the mean of a loss is called in a sentence."""
+    if loss is None:
+        return "risk"
+    names = {1: "mean absolute error", 2: "mean squared error"}
+    return "error rate" if loss.is_zero_one else names.get(loss.error_power or 0, "risk")

@@ -1,6 +1,7 @@
 """Losses for labels, which read a score for each label."""
 
 import math
+from typing import ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -38,7 +39,7 @@ class ZeroOne(ClassificationLoss):
     [0.0, 1.0]
     """
 
-    reads = "labels"
+    reads: ClassVar[Literal["labels", "scores", "probabilities"]] = "labels"
     is_zero_one = True
     bounds_error_rate = True
 
@@ -58,6 +59,13 @@ class ZeroOne(ClassificationLoss):
     @property
     def range(self) -> tuple[Scalar, Scalar]:
         return 0.0, 1.0
+
+
+@pytree
+class ScoredZeroOne(ZeroOne):
+    """The 0-1 loss, for which an estimator must give its scores, and not only its labels."""
+
+    reads = "scores"
 
 
 @pytree

@@ -13,7 +13,8 @@ import pytest
 
 import boundjax as bj
 
-MODULES = (bj, bj.bounds, bj.losses, bj.priors, bj.families, bj.plots, bj.extend, bj.sklearn)
+SUBMODULES = "bounds losses measures priors families plots extend sklearn"
+MODULES = (bj, *(getattr(bj, name) for name in SUBMODULES.split()))
 PUBLIC = {
     f"{value.__module__}.{name}": value
     for module in MODULES
@@ -24,7 +25,7 @@ BY_SHORT_NAME = {name.rpartition(".")[2]: value for name, value in PUBLIC.items(
 FUNCTIONS = [name for name, value in PUBLIC.items() if inspect.isfunction(value)]
 
 # Users only receive these. Like protocols and abstract bases, they need no example.
-RECORDS = {"Outcome", "Problem", "Request", "Runs", "Task"}
+RECORDS = {"Observations", "Outcome", "Problem", "Request", "Runs", "Task"}
 
 every_public_name = pytest.mark.parametrize("name", PUBLIC)
 

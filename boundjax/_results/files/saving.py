@@ -1,18 +1,22 @@
 """Writing a selection to a file."""
 
+import dataclasses
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from boundjax._results.files import supplied
 from boundjax._results.files.archive import write_archive
-from boundjax._results.files.tree import Encoder
+from boundjax._results.files.tree import Encoder, foreign_parts
 
 if TYPE_CHECKING:
     from boundjax._results.selection import Selection
 
 
 def write_selection(result: "Selection", path: str | os.PathLike[str]) -> None:
+    if next(foreign_parts(result._measure, ""), None):
+        # The certificates hold all their own words, so only `evaluate` will miss the measure.
+        result = dataclasses.replace(result, _measure=None)
     encoder = Encoder(supplied.suppliable_parts(result))
     selection = encoder.encode(result)
     places = sorted(encoder.needed)

@@ -1,23 +1,24 @@
 """What a file cannot hold, and `load` is given again: the user's functions and pytree types."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
+from boundjax._classes.blends.blend import Stages
 from boundjax._contracts.capabilities import can, on_host
-from boundjax._contracts.family import Family, as_family
+from boundjax._contracts.family import Family, as_family, describe
 from boundjax._contracts.outputs import outputs_of
-from boundjax._contracts.protocols import ModelClass, Shapeable
+from boundjax._contracts.protocols import HasParts, ModelClass, Shapeable
 from boundjax._data.targets import label_total, lacks_range
 from boundjax._numerics.labels import Labels
 from boundjax._numerics.packing import pack
 from boundjax._numerics.pytrees import Array, PyTree, RawInput
 from boundjax._numerics.settings import float_dtype
 from boundjax._results.files.tree import Mismatch, Unsavable, foreign_parts, own_name
-from boundjax._results.guards import RecordGuard
+from boundjax._results.guards import RecordGuard, single_guards
 from boundjax._results.probes import probe_rows, same_behaviour
 from boundjax.losses import Loss
 
@@ -34,15 +35,46 @@ def suppliable_parts(result: "Selection") -> dict[str, PyTree]:
         raise Unsavable(f"a fitted preprocessor ({type(preprocess).__name__})")
     parts = dict(foreign_parts(result.loss, "loss"))
     for position, (member, fit) in enumerate(zip(result.classes, result.fits, strict=True)):
-        # What plain Python code builds cannot be had again without running it on the data.
-        if on_host(member) and can(member, Shapeable):
-            raise Unsavable(
-                f"{result.names[position]}, an estimator or a transformer fitted outside JAX"
-            )
+        _refuse_plain_python(member, result.names[position])
         parts.update(foreign_parts(member, f"classes.{position}"))
-        if not on_host(member):
-            parts.update(foreign_parts(fit, f"fits.{position}"))
+        parts.update(_parts_of_model(member, fit, f"fits.{position}"))
     return parts
+
+
+def _refuse_plain_python(member: ModelClass, name: str) -> None:
+    """What plain Python code builds cannot be had again without running it on the data."""
+    if on_host(member) and can(member, Shapeable):
+        raise Unsavable(f"{name}, an estimator or a transformer fitted outside JAX")
+    for inner in member.member_classes() if can(member, HasParts) else ():
+        _refuse_plain_python(inner, describe(inner))
+
+
+def _parts_of_model(member: ModelClass, fit: PyTree, place: str) -> Iterator[tuple[str, PyTree]]:
+    if can(member, HasParts) and fit is not None:
+        for part in fit["parts"]:
+            yield from foreign_parts(part.member, f"{place}.{part.source}.class")
+            yield from _parts_of_model(part.member, part.fit, f"{place}.{part.source}.fit")
+    elif not on_host(member):
+        yield from foreign_parts(fit, place)
+
+
+def model_templates(
+    member: ModelClass, loss: Loss, x_shape: tuple[int, ...], place: str, wanted: list[str]
+) -> Iterator[tuple[str, PyTree]]:
+    """The foreign parts of a shaped class's models, where any of the `wanted` places needs them."""
+
+    def is_wanted(inside: str) -> bool:
+        return any(f"{each}.".startswith(f"{inside}.") for each in wanted)
+
+    if not can(member, HasParts):
+        if is_wanted(place):
+            yield from foreign_parts(fit_template(member, loss, x_shape), place)
+        return
+    for source, inner in enumerate(member.member_classes()):
+        if is_wanted(f"{place}.{source}"):
+            shaped = class_template(inner, loss, x_shape)
+            yield from foreign_parts(shaped, f"{place}.{source}.class")
+            yield from model_templates(shaped, loss, x_shape, f"{place}.{source}.fit", wanted)
 
 
 def type_name(value: object) -> str:
@@ -56,6 +88,8 @@ def matched_members(family: RawInput, names: tuple[str, ...], types: list[str]) 
         family = as_family(family, None)
     except (TypeError, ValueError) as error:
         raise Mismatch(str(error).rstrip(".")) from None
+    if types == ["Stages"]:
+        return [Stages(family)]
     if len(family) != len(types):
         raise Mismatch(f"family has {len(family)} classes, but {len(types)} were saved")
     order = names if by_name and set(family.names) == set(names) else range(len(family))
@@ -108,7 +142,7 @@ def _target_dtypes(loss: Loss) -> list[np.dtype]:
 
 def probes_in_range(result: "Selection") -> np.ndarray | None:
     """The made-up rows that span the certifying rows' range, if any class has recorded code."""
-    records = (guard for guard in result._guards if isinstance(guard, RecordGuard))
+    records = single_guards(result._guards, RecordGuard)
     return next((np.split(guard.probes, 2)[1] for guard in records), None)
 
 

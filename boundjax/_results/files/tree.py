@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from boundjax._classes.blends.blend import Part, Stages
 from boundjax._classes.polynomial import Polynomial
 from boundjax._data.features import Features
 from boundjax._numerics.exports import PUBLIC_TYPES
@@ -22,15 +23,21 @@ from boundjax._numerics.labels import Labels
 from boundjax._numerics.pytrees import PyTree
 from boundjax._results.files.archive import Unreadable
 from boundjax._sampling.scored import ScoredParticles
+from boundjax.bounds import Claim
+from boundjax.losses import ScoredZeroOne
 
 Node = Any
 """A value as JSON holds it."""
 
 _PRIVATE_TYPES = {
+    "Claim": Claim,
     "Features": Features,
     "Labels": Labels,
     "Ledger": ScoredParticles,
+    "Part": Part,
     "Polynomial": Polynomial,
+    "ScoredZeroOne": ScoredZeroOne,
+    "Stages": Stages,
 }
 RENAMED_FIELDS = {"_ledger": "_scored"}
 """The names that fields have in saved files and released pickles, and their names today."""
@@ -47,7 +54,8 @@ def own_types() -> dict[str, type]:
         name: kind
         for name, kind in PUBLIC_TYPES.items()
         if dataclasses.is_dataclass(kind)
-        and kind.__module__ in ("boundjax", "boundjax.bounds", "boundjax.losses")
+        and kind.__module__
+        in ("boundjax", "boundjax.bounds", "boundjax.losses", "boundjax.measures")
         and name != "Learner"
     }
 

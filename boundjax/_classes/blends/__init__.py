@@ -1,0 +1,1 @@
+"""Classes whose models are weighted averages of other classes' models."""

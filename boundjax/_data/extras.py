@@ -1,0 +1,196 @@
+"""What may come with each row beside x and y: its group, its weight and a measure's covariates."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from boundjax._data.arrays import as_targets
+from boundjax._data.features import first_rows, share_changed_by_batch
+from boundjax._data.split import Split
+from boundjax._data.tables import joined_rows, take_rows
+from boundjax._numerics.labels import Labels
+from boundjax._numerics.pytrees import (
+    Array,
+    Flag,
+    RawInput,
+    Scalar,
+    defining_class,
+    is_traced,
+    under_jit,
+    unfolded,
+)
+from boundjax._numerics.requirements import enforce, positive
+from boundjax.bounds import MOST_IN_A_GROUP
+from boundjax.losses import Loss
+from boundjax.measures import Measure, Observations, Subgroup, measure_requirements
+
+
+class Extras(NamedTuple):
+    """An array for each of the three, or `None`. The groups are numbered from 0, with no gaps."""
+
+    groups: Array | None = None
+    weights: Array | None = None
+    covariates: Array | None = None
+
+    def take(self, index: Array | None) -> "Extras":
+        """Those of the rows at these positions."""
+        taken = Extras(*(None if each is None else take_rows(each, index) for each in self))
+        return taken if taken.groups is None else taken._replace(groups=_numbered(taken.groups))
+
+
+@dataclasses.dataclass(frozen=True)
+class Scoring:
+    """How a call asks for its models to be scored, if not by their mean loss on independent rows.
+
+    Attributes:
+        measure: The measure, or `None` for the mean loss.
+        groups: As the user gave them.
+        weights: As the user gave them.
+        max_weight: The largest weight that any row can have, if it was stated.
+    """
+
+    measure: Measure | None = None
+    groups: RawInput = None
+    weights: RawInput = None
+    max_weight: Scalar | None = None
+
+
+def read_scoring(
+    measure: RawInput, groups: RawInput, weights: RawInput, max_weight: Scalar | None
+) -> Scoring:
+    """Check these arguments against each other. A weighted mean loss gets a measure of its own."""
+    if isinstance(measure, Loss) or (measure is None and weights is not None):
+        measure = Subgroup(None, measure)
+    if measure is not None and not isinstance(measure, Measure):
+        raise TypeError(
+            "measure must be an instance from bj.measures or bj.losses, such as "
+            f"bj.measures.Recall('fraud'), not {measure!r}."
+        )
+    if measure is not None:
+        given = {"grouped": groups is not None, "weighted": weights is not None}
+        enforce(measure_requirements(measure, **given), type(measure).__name__)
+    if max_weight is not None:
+        is_used = weights is not None, "max_weight has no meaning without weights. Leave it out."
+        enforce([is_used, positive("max_weight", max_weight)])
+    return Scoring(measure, groups, weights, max_weight)
+
+
+def read_extras(
+    scoring: Scoring, xs: Sequence[RawInput], counts: Sequence[int]
+) -> tuple[list[Extras], Flag]:
+    """The extras of each part of the data, and whether the traced ones are valid.
+
+    The parts, which have the features `xs` and so many rows, are the two sides of a `Split` or else
+    all the rows.
+    """
+    groups = weights = covariates = None
+    valid: Flag = True
+    if scoring.groups is not None:
+        groups = read_groups(_one_array("groups", scoring.groups, counts), sum(counts))
+    if scoring.weights is not None:
+        given = _one_array("weights", scoring.weights, counts)
+        weights, valid = _read_weights(given, sum(counts), scoring.max_weight)
+    if scoring.measure is not None:
+        covariates = _read_covariates(scoring.measure, xs, sum(counts))
+    extras = Extras(groups, weights, covariates)
+    if len(counts) == 1:
+        return [extras], valid
+    sides = np.split(np.arange(sum(counts)), counts[:1])
+    if groups is not None and len(shared := np.intersect1d(groups[sides[0]], groups[sides[1]])):
+        raise ValueError(
+            f"{len(shared):,} of the groups have rows on both sides of the split, which voids the "
+            "certificate. Keep each group on one side, or let the rows be split for you."
+        )
+    return [extras.take(side) for side in sides], valid
+
+
+def measured(measure: Measure, x: RawInput, y: Array, read: Array, labels: Labels | None) -> float:
+    """A measure's empirical value, in the units of its bound, with every row counting equally."""
+    rows = Observations(y, read, _read_covariates(measure, [x], len(y)), labels=labels)
+    return float(measure.certify(rows, delta=0.5, q=1.0).empirical)
+
+
+def read_groups(groups: RawInput, rows: int) -> Array:
+    """Each row's group, as a number from 0."""
+    held = as_targets(groups, "groups", "Give each row a group, if need be one of its own.")
+    _require_length("groups", held, rows)
+    try:
+        numbers = _numbered(held)
+    except TypeError:
+        raise TypeError("groups mixes types, such as text and numbers. Use one type.") from None
+    if not is_traced(numbers) and np.bincount(numbers).max() > MOST_IN_A_GROUP:
+        raise ValueError(f"A group has over {MOST_IN_A_GROUP:,} rows. Keep a random part of it.")
+    return numbers
+
+
+def _numbered(groups: Array) -> Array:
+    if is_traced(groups):
+        return jnp.unique(unfolded(groups), return_inverse=True, size=1)[1].reshape(-1)
+    return np.unique(np.asarray(groups), return_inverse=True)[1].astype(np.int32)
+
+
+def _one_array(name: str, given: RawInput, counts: Sequence[int]) -> RawInput:
+    """The values of all the rows, which for a `Split` may have come as one array for each side."""
+    sides = (given.fit, given.certify) if isinstance(given, Split) else given
+    is_pair = isinstance(sides, tuple | list) and len(sides) == 2 and np.ndim(sides[1]) > 0
+    if not is_pair or (len(counts) == 1 and sides[0] is not None):
+        return given
+    held = [as_targets(side, name, "Fill it in.") for side in sides if side is not None]
+    for side, count in zip(held, counts, strict=False):
+        _require_length(name, side, count)
+    if len({side.dtype.kind in "biuf" for side in held}) > 1:
+        raise TypeError(f"{name} is text on one side of the Split only. Use one type.")
+    return joined_rows(*held)
+
+
+def _read_weights(given: RawInput, rows: int, most: Scalar | None) -> tuple[Array, Flag]:
+    held = as_targets(given, "weights", "Give such a row the weight 0.")
+    _require_length("weights", held, rows)
+    if held.dtype.kind not in "biuf":
+        raise TypeError(f"weights must be numbers, not {held.dtype}.")
+    weights = held.astype(float)
+    valid = enforce(
+        [
+            (weights >= 0, "weights has a negative entry. Each must be at least 0."),
+            (
+                (weights.max() >= 1e-20) & (weights.max() <= 1e20),
+                "The largest of the weights must be from 1e-20 to 1e20. Rescale them.",
+            ),
+            (
+                True if most is None else (weights <= most) & (most < np.inf),
+                "weights has an entry above max_weight. Raise that, or cut the weights to it.",
+            ),
+        ]
+    )
+    return weights, valid
+
+
+def _read_covariates(measure: Measure, xs: Sequence[RawInput], rows: int) -> Array | None:
+    if defining_class(type(measure), "covariates") is Measure:
+        return None
+    is_given = isinstance(measure, Subgroup) and measure.where is None
+    x = None if is_given else joined_rows(*xs)
+    found = measure.covariates(x)
+    if found is None:
+        return None
+    found = found if is_traced(found) else np.asarray(found)
+    _require_length(f"What {type(measure).__name__} knows of the rows", found, rows)
+    is_checkable = x is not None and not is_traced(x, found) and not under_jit()
+    if is_checkable and share_changed_by_batch(
+        measure.covariates, first_rows(x), first_rows(found)
+    ):
+        raise ValueError(
+            f"{type(measure).__name__} treats a row differently in another batch, which voids the "
+            "certificate. Use a fixed threshold, and no statistic of the rows."
+        )
+    return found
+
+
+def _require_length(name: str, values: Array, rows: int) -> None:
+    if len(values) != rows:
+        raise ValueError(
+            f"{name} has {len(values):,} entries, but there are {rows:,} rows. Give one a row."
+        )

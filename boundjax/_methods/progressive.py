@@ -1,0 +1,206 @@
+"""Progressive validation, in which each row is first scored and then trained on (P1)."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import cast
+
+import jax
+import numpy as np
+
+from boundjax._classes.blends.blend import Stages, blend_params
+from boundjax._classes.blends.members import warn_of_absent
+from boundjax._contracts.capabilities import takes_raw_rows
+from boundjax._contracts.family import Family
+from boundjax._contracts.protocols import Data
+from boundjax._data.extras import Extras, Scoring
+from boundjax._data.losses import padded_losses
+from boundjax._data.problem import Problem, Task
+from boundjax._data.split import Shuffle
+from boundjax._data.tables import joined_rows, take_rows
+from boundjax._data.targets import UNLISTED_LABEL
+from boundjax._fitting.batches import stack
+from boundjax._fitting.runs import progress_bar
+from boundjax._methods.method import Method, Outcome
+from boundjax._methods.stages import (
+    Stage,
+    Walk,
+    all_parts,
+    refuse_changed_models,
+    refuse_false_convexity,
+)
+from boundjax._numerics.keys import library_key
+from boundjax._numerics.labels import UNKNOWN
+from boundjax._numerics.pytrees import (
+    Array,
+    defining_class,
+    is_ours,
+    is_traced,
+    pytree,
+    static,
+    under_jit,
+)
+from boundjax._numerics.requirements import Requirement, enforce, probability, whole
+from boundjax.bounds import by_group, progressive_certificate, weigh_bets
+from boundjax.losses import Loss
+
+# The first rows are themselves divided, to find the first stage's weights and the bets.
+_TRIAL_SHARE = 1 / 3
+_NOT_CONVEX = (
+    "an average of stages has a certificate only under a convex loss, which {} is not declared to "
+    "be. For an error rate use method=bj.Holdout(folds=5), or certify probabilities with "
+    "loss=bj.losses.Brier(). If a loss of your own is convex, pass Bounded(..., is_convex=True)."
+)
+
+
+@pytree
+class Progressive(Method):
+    """Train and certify on the same rows, by scoring each row before it is trained on.
+
+    It suits regression on a small table, where `Holdout` has too few rows to certify on. The family
+    is fitted on a first share of the rows, and scored on the next block; then fitted on both, and
+    scored on the next; and so on. Each of these stages stacks the whole family, with weights from
+    the earlier blocks, at no cost in δ. The result is one model, the average of the stages, and all
+    the blocks count towards its certificate (P1).
+
+    The loss must be convex, as `Squared`, `Absolute`, `Pinball` and `Brier` are. The loss's range
+    and `preprocess` are fitted on the first share of the rows. The prior only sets where the
+    stacking starts, and a class of weight 0 is never used.
+
+    Args:
+        start: The share of the rows before the first stage, which are never scored.
+        stages: The number of stages. Each fits every class again.
+
+    >>> x = np.random.default_rng(0).uniform(size=500)
+    >>> result = bj.select([bj.Ridge(1e-3)], (x, 2 * x), method=bj.Progressive(stages=2))
+    >>> int(result.certificate.n), result.predict([0.25]).round(1).tolist()
+    (400, [0.5])
+    """
+
+    start: float = static(default=0.2)
+    stages: int = static(default=8)
+
+    def fit_share(self, wanted: float) -> float:
+        return self.start
+
+    def requirements(self, loss: Loss) -> list[Requirement]:
+        return [
+            probability("start", self.start, 0.2),
+            whole("stages", self.stages, 1, 1000),
+            (loss.convex, _NOT_CONVEX.format(type(loss).__name__)),
+        ]
+
+    def _refusal(self, scoring: Scoring) -> str | None:
+        is_ours_to_run = is_ours(defining_class(type(self), "run"))
+        return None if is_ours_to_run and scoring.measure is None else super()._refusal(scoring)
+
+    def run(self, problem: Problem) -> Outcome:
+        pool, shuffle, first = _pooled(problem)
+        cuts = self._cuts(first, len(shuffle), shuffle.unit)
+        walk = Walk(pool, shuffle, cuts)
+        with progress_bar(
+            len(cuts) - 1, "stage", silent=not problem.progress or under_jit()
+        ) as bar:
+            try:
+                for turn in range(len(cuts) - 1):
+                    walk.advance(turn)
+                    bar.update()
+            except KeyboardInterrupt:
+                # The wealth is a martingale, so the certificate holds for the stages so far.
+                if not walk.stages or is_traced(walk.stages[-1].losses):
+                    raise
+                return dataclasses.replace(_outcome(problem, walk), _is_interrupted=True)
+        return _outcome(problem, walk)
+
+    def _cuts(self, first: int, total: int, unit: str) -> list[int]:
+        """Where the trial block starts, where each stage's does, and where the last one ends."""
+        if first < 2 or total - first < self.stages:
+            raise ValueError(
+                f"Progressive needs at least 2 {unit} before the first stage and one for each of "
+                f"the {self.stages} stages, but has {first} and {total - first}. Use more data, "
+                f"{'a larger start' if first < 2 else 'fewer stages'}, or method=bj.Holdout()."
+            )
+        trial = first - max(round(_TRIAL_SHARE * first), 1)
+        return [
+            trial,
+            *(first + (total - first) * k // self.stages for k in range(self.stages + 1)),
+        ]
+
+
+def _pooled(problem: Problem) -> tuple[Problem, Shuffle, int]:
+    """The problem with all its rows in `fit`, their order, and how many units come first."""
+    if problem.task.fit is None:
+        raise ValueError("Split.fit is None, but the first stage trains on it. Give it some rows.")
+    if problem.task.loss.labels is not None and not is_traced(y := problem.task.certify[1]):
+        enforce([(np.asarray(y) != UNKNOWN, UNLISTED_LABEL)])
+
+    def joined(task: Task) -> Task:
+        x, y = map(joined_rows, cast(Data, task.fit), task.certify)
+        return dataclasses.replace(task, fit=(x, y))
+
+    # A user's `Split` may be sorted, and the proof needs its rows in a random order.
+    sides = (problem.task.fit, problem._fit_extras), (problem.task.certify, problem._extras)
+    keys = jax.random.split(library_key(problem.task.key, "stages"))
+    first, later = (
+        Shuffle.of(len(y), extras.groups, key)
+        for ((_, y), extras), key in zip(sides, keys, strict=True)
+    )
+    groups = problem._extras.groups
+    if groups is not None:
+        groups = joined_rows(problem._fit_extras.groups, len(first) + groups)
+    raw = joined(problem.raw) if any(map(takes_raw_rows, problem.family)) else None
+    task = raw if raw and problem.task is problem.raw else joined(problem.task)
+    pool = dataclasses.replace(problem, task=task, raw=raw or task, _fit_extras=Extras(groups))
+    return pool, first.then(later), len(first)
+
+
+def _outcome(problem: Problem, walk: Walk) -> Outcome:
+    task, stages, names = problem.task, walk.stages, problem.family.names
+    losses = joined_rows(*(stage.losses for stage in stages))
+    params = blend_params(all_parts(stages), task.loss, len(names))
+    notes: tuple[str, ...] = ()
+    if not is_traced(losses):
+        refuse_changed_models(stages, walk.longest)
+        refuse_false_convexity(stages, walk.longest)
+        absent = [each[-1] if all(each) else None for each in zip(*walk.errors, strict=True)]
+        warn_of_absent(names, absent, "at every stage")
+        notes = _notes(stages, params["weights"], names)
+
+    (low, high), planned = task.loss.range, walk.cuts[-1] - walk.cuts[1]
+    trial = walk.trial if len(walk.trial) else np.zeros(1)
+    bets = weigh_bets(padded_losses(trial)[0], len(walk.trial), planned, task.delta, low, high)
+    certificate = progressive_certificate(
+        *padded_losses(losses), bets, delta=task.delta, low=low, high=high
+    )
+    certificates = jax.tree.map(stack, certificate)
+    rows = joined_rows(*(stage.rows for stage in stages)) - len(cast(Data, task.fit)[1])
+    member = Stages(problem.family.members, names=names)
+    solved = dataclasses.replace(
+        problem,
+        family=Family([member], [f"average of {len(stages)} stage{'s' * (len(stages) > 1)}"]),
+        weights=np.ones(1),
+        certifying_rows=rows
+        if problem.certifying_rows is None
+        else take_rows(problem.certifying_rows, rows),
+    )
+    if problem._extras.groups is not None:
+        certificates = by_group(certificates)
+    return Outcome(
+        (member,),
+        (params,),
+        certificates,
+        certificates.bound,
+        (None,),
+        _solved=solved,
+        _notes=notes,
+    )
+
+
+def _notes(stages: list[Stage], weights: Array, names: Sequence[str]) -> tuple[str, ...]:
+    trained = [len(cast(Data, stage.block.task.fit)[1]) for stage in (stages[0], stages[-1])]
+    risks = ", ".join(f"{np.mean(stage.losses, dtype=float):.3g}" for stage in stages)
+    heaviest = [k for k in np.argsort(-weights, kind="stable")[:5] if weights[k] > 0]
+    shares = ", ".join(f"{names[k]} {weights[k]:.0%}" for k in heaviest)
+    return (
+        f"The stages trained on {trained[0]:,} to {trained[1]:,} rows. Their losses: {risks}.",
+        f"The classes with most weight in the average: {shares}.",
+    )
