@@ -15,7 +15,7 @@ from boundjax._methods import srm
 @pytest.mark.parametrize("cell", all_cells(), ids=lambda cell: cell.name)
 @pytest.mark.usefixtures("brief_search")
 def test_the_library_passes_and_its_fault_does_not(cell):
-    sound, unsound = run(cell, 100)
+    sound, unsound = run(cell, cell.least_trials)
     assert not sound.refuted, sound
     assert unsound.refuted, f"The cell is too weak to catch its fault ({cell.fault}): {unsound}"
 

@@ -30,6 +30,7 @@ class Cell:
         trial: From a key to the library's claim, and an unsound one about the same sample.
         traceable: Whether `trial` can run under `jit` and `vmap`.
         delta: The share of trials that may miss.
+        least_trials: How many trials it takes to catch the fault.
     """
 
     name: str
@@ -37,6 +38,7 @@ class Cell:
     trial: Callable[[jax.Array], tuple[Claim, Claim]]
     traceable: bool = True
     delta: float = DELTA
+    least_trials: int = 100
 
 
 def certificate_cell(

@@ -52,7 +52,9 @@ def numbers_computed(jaxpr: Jaxpr) -> int:
     """Roughly how many numbers a traced function computes. A `while` counts as 16 steps."""
     total = 0
     for equation in jaxpr.eqns:
-        steps = {"scan": equation.params.get("length", 1), "while": 16}.get(equation.primitive.name, 1)
+        steps = {"scan": equation.params.get("length", 1), "while": 16}.get(
+            equation.primitive.name, 1
+        )
         inner = sum(map(numbers_computed, jaxprs_in_params(equation.params)))
         own = sum(getattr(variable.aval, "size", 0) for variable in equation.outvars)
         total += steps * inner or own

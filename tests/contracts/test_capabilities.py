@@ -74,6 +74,7 @@ BUILT_IN = [
     bj.Centred(bj.Linear(1.0, steps=2), steps=1, scales=(0.1,)),
     bj.Tree(3, depth=2),
     bj.Mapped(jnp.square, bj.Intervals(1)),
+    bj.Stack([bj.Stumps(), DecisionTreeClassifier(max_depth=1)], 2),
     bj.Learner(DecisionTreeClassifier(max_depth=1), vc_dimension=4),
 ]
 

@@ -161,11 +161,11 @@ def test_text_and_steps_in_the_grid_reach_a_pipeline_and_survive_a_pickle():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"scoring": "roc_auc"}, "cannot be certified"),
+        ({"scoring": "average_precision"}, "cannot be certified"),
         ({"scoring": ["accuracy", "f1"]}, "cannot be certified"),
         ({"scoring": "neg_mean_squared_error"}, "no loss for a classifier"),
         ({"scoring": "accuracy", "loss": bj.losses.Brier()}, "differ"),
-        ({"cv": model_selection.GroupKFold()}, "independent rows"),
+        ({"cv": model_selection.GroupKFold()}, "Pass groups="),
         ({"cv": model_selection.TimeSeriesSplit()}, "independent rows"),
         ({"cv": OWN_SPLIT * 2}, "holds 2 splits"),
         ({"cv": [(TRAIN, [199, -1])]}, "listed twice"),
@@ -183,11 +183,6 @@ def test_text_and_steps_in_the_grid_reach_a_pipeline_and_survive_a_pickle():
 def test_what_cannot_be_certified_is_refused(options, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         search().set_params(**options).fit(X, Y)
-
-
-def test_groups_are_refused():
-    with pytest.raises(ValueError, match="not independent"):
-        search().fit(X, Y, groups=np.arange(200) // 2)
 
 
 def test_score_never_clips_the_targets():

@@ -1,0 +1,151 @@
+"""`Progressive`, folds, stacks and `certify_other`, with learners that adapt to their luck."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import boundjax as bj
+from boundjax.bounds import progressive_certificate, weigh_bets
+from boundjax.extend import pytree
+from boundjax.losses import Absolute, Brier, Squared, ZeroOne
+
+from .faults import NO_CONFIDENCE, NO_UNION, Fault, with_inputs
+from .selection_cells import LONE_TABLES, lookup
+from .trials import DELTA, Cell, certificate_cell
+from .worlds import World, extremes, pure_noise, selection_cell, threshold
+
+ROWS, RISK, MOST_ERRORS = 2000, 0.1, 300
+WRONG_BOUNDS = {
+    "the kl bound": lambda losses: bj.bounds.kl_bound(losses.mean(axis=-1), m=ROWS, delta=DELTA),
+    "bets that depend on the risk": lambda losses: bj.bounds.betting_bound(losses, DELTA),
+}
+
+
+@functools.cache
+def limits(fault: str) -> np.ndarray:
+    """The wrong bound for each number of errors."""
+    with jax.ensure_compile_time_eval():
+        losses = np.arange(ROWS) < np.arange(MOST_ERRORS)[:, None]
+        return np.asarray(jax.jit(WRONG_BOUNDS[fault])(losses.astype(float)))
+
+
+def lucky_stages(fault: str) -> Cell:
+    """Each row is a stage. They err at one rate until the wrong bound is fooled, and then never."""
+
+    def trial(key):
+        errors = jax.random.bernoulli(key, RISK, (ROWS,))
+        mean_risks = RISK * jnp.arange(1, ROWS + 1) / ROWS
+        fooled = jnp.asarray(limits(fault))[errors.cumsum()] < mean_risks
+        last = jnp.where(fooled.any(), fooled.argmax(), ROWS - 1)
+        losses, risk = 1.0 * (errors & (jnp.arange(ROWS) <= last)), mean_risks[last]
+        bets = weigh_bets(1.0 * (jnp.arange(100) < 2), 100, ROWS, DELTA, 0.0, 1.0)
+        sound = progressive_certificate(losses, ROWS, bets, delta=DELTA, low=0.0, high=1.0)
+        return (sound.bound, risk), (jnp.asarray(limits(fault))[losses.sum().astype(int)], risk)
+
+    return Cell(
+        f"P1: stages that adapt to their luck, to fool {fault}", fault, trial, least_trials=1000
+    )
+
+
+@pytree
+class Gambler:
+    """It knows y, and errs on purpose on a tenth of the rows, until it has been lucky."""
+
+    def fit(self, data, *, loss, key):
+        errors = (data[0][20:, 1] < RISK).sum()
+        return jnp.where((errors == 0) & (len(data[1]) > 20), 0, RISK)
+
+    def apply(self, rate, x):
+        return jnp.where(x[:, 1] < rate, 1 - x[:, 0], x[:, 0])
+
+
+def told_the_answer() -> World:
+    y, coin = np.meshgrid([0.0, 1.0], (np.arange(50) + 0.5) / 50)
+    points = np.stack([y.ravel(), coin.ravel()], axis=1).astype(np.float32)
+    return World(points, np.array([0, 1], np.float32), np.eye(2)[points[:, 0].astype(int)])
+
+
+def deployed(world: World, loss, spoil, rows: int):
+    """A second model that is worse by all that the triangle inequality allows."""
+
+    def certify(key):
+        first, second = jax.random.split(key)
+        family = [bj.Finite(spoil, np.array([0.1]))]
+        result = bj.select(family, world.sample(first, 5000), loss=loss, delta=DELTA / 2, key=key)
+        worse = np.asarray(spoil(0.3, world.points))
+        x = np.asarray(world.sample(second, rows)[0])
+
+        def predict(x):
+            outputs = np.asarray(spoil(0.3, x))
+            return outputs if world.labels is None else (outputs > 0).astype(int)
+
+        return [(result.certify_other(predict, x, delta=DELTA / 2), world.risk(worse, result.loss))]
+
+    return certify
+
+
+def shifted_cut(shift, x):
+    return x[:, 0] - 0.2 - 2 * shift
+
+
+def pulled_to_the_middle(share, x):
+    return x[:, 0] + share * (1 - 2 * x[:, 0])
+
+
+def first_bound_plus_distance(certificate):
+    return certificate.inputs["first_bound"] + certificate.empirical
+
+
+CELLS = [
+    *map(lucky_stages, WRONG_BOUNDS),
+    selection_cell(
+        "Progressive: a learner that adapts to its luck",
+        NO_CONFIDENCE,
+        told_the_answer(),
+        100,
+        [Gambler()],
+        bj.Progressive(stages=3),
+        loss=Absolute(0, 1),
+    ),
+    selection_cell(
+        "Progressive: Brier, with a class that memorises noise",
+        NO_CONFIDENCE,
+        pure_noise(2, 16),
+        40,
+        [lookup(16), LONE_TABLES[0]],
+        bj.Progressive(stages=1),
+        loss=Brier(),
+    ),
+    selection_cell(
+        "Holdout with folds: equally good models",
+        NO_UNION,
+        pure_noise(),
+        300,
+        LONE_TABLES,
+        bj.Holdout(0.5, folds=2),
+        loss=ZeroOne(),
+    ),
+    selection_cell(
+        "Stack: classes that memorise noise",
+        NO_CONFIDENCE,
+        extremes(),
+        200,
+        [bj.Stack([lookup(1), lookup(64)], 2)],
+        bj.Holdout(0.5),
+        loss=Squared(0, 10),
+    ),
+    certificate_cell(
+        "certify_other: the error rate",
+        Fault("the distance taken as exact", first_bound_plus_distance),
+        deployed(threshold(0.0), ZeroOne(), shifted_cut, 60),
+        traceable=False,
+    ),
+    certificate_cell(
+        "certify_other: the squared error",
+        with_inputs("the roots dropped", power=jnp.ones_like),
+        deployed(told_the_answer(), Squared(0, 1), pulled_to_the_middle, 1000),
+        traceable=False,
+    ),
+]
