@@ -8,7 +8,6 @@ import numpy as np
 
 from boundjax._api.assembly import Interrupted
 from boundjax._contracts.family import checked_names, resolve_weights
-from boundjax._data.tables import as_array
 from boundjax._methods.racing import Race, Rules
 from boundjax._methods.runs import progress_bar
 from boundjax._numerics.keys import library_key
@@ -154,10 +153,10 @@ def _keep(state: Race, position: int, rows: np.ndarray, returned: RawInput) -> N
     rules = state.rules
     call = f"For {printable(rules.names[position])}, score returned"
     try:
-        values = as_array(returned)
-        if values.dtype.kind not in "biufVO" or returned is None:
+        given = np.ma.asarray(returned)
+        if given.dtype.kind not in "biufVO" or returned is None:
             raise TypeError
-        values = values.astype(float)
+        values = np.ma.filled(given.astype(float), np.nan)
     except (TypeError, ValueError):
         raise TypeError(
             f"{call} a {type(returned).__name__} that does not hold numbers. Return a list or an "
@@ -198,7 +197,8 @@ def _named(
     if isinstance(candidates, str | bytes) or not isinstance(candidates, Sized):
         raise TypeError(f"candidates must be a list or a dict, not {type(candidates).__name__}.")
     if isinstance(candidates, Mapping):
-        candidates, names = candidates.values(), candidates if names is None else names
+        names = list(candidates.keys()) if names is None else names
+        candidates = candidates.values()
     members = list(candidates)
     if not members:
         raise ValueError("candidates is empty. Give at least one.")
@@ -221,7 +221,7 @@ def _order_of(earlier: Comparison, rules: Rules) -> np.ndarray:
     """The order of an earlier race's rows, if it was run under the same rules."""
     if not isinstance(earlier, Comparison) or earlier.scores is None:
         raise TypeError("resume must be the result of bj.race, or the `result` of its exception.")
-    settings = {
+    settings: dict[str, tuple[RawInput, RawInput]] = {
         "the candidates' names": (earlier.names, rules.names),
         "rows": (earlier.scores.shape[1], rules.rows),
         "prior": (earlier.weights, rules.weights),

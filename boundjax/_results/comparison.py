@@ -194,8 +194,10 @@ def compared(
     found, empirical, status = _judge(
         losses, n, weights, delta, low, high, status, higher_is_better
     )
-    given = jax.device_put((weights, n, delta, low, high))
-    return Comparison(*found, empirical, *given, status, names, higher_is_better, unit)
+    weights, n, delta, low, high = jax.device_put((weights, n, delta, low, high))
+    return Comparison(
+        *found, empirical, weights, n, delta, low, high, status, names, higher_is_better, unit
+    )
 
 
 def padded_for_pairs(losses: Array) -> tuple[Array, int]:
@@ -207,8 +209,7 @@ def padded_for_pairs(losses: Array) -> tuple[Array, int]:
     return with_padding(losses, length, axis=1).astype(float_dtype(), copy=False), n
 
 
-# Many candidates make much work of a small input.
-@compiled("higher_is_better", may_hurry=False)
+@compiled()
 def _judge(
     losses: Array,
     n: int,
@@ -219,9 +220,9 @@ def _judge(
     status: ArrayLike,
     higher_is_better: bool,
 ) -> tuple[Verdict, jax.Array, jax.Array]:
-    sign = -1 if higher_is_better else 1
+    sign = jnp.where(higher_is_better, -1, 1)
     losses, low, high = (sign * as_float(value) for value in (losses, low, high))
-    low, high = (high, low) if higher_is_better else (low, high)
+    low, high = jnp.where(higher_is_better, high, low), jnp.where(higher_is_better, low, high)
     limits, empirical, status = pair_limits(
         losses, n, pair_nats(weights), delta=delta, low=low, high=high, status=status
     )

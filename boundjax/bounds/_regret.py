@@ -17,8 +17,8 @@ from boundjax._numerics.status import Status
 from boundjax.bounds._assembly import check
 from boundjax.bounds._differences import centred, fixed_bets, mean_limit, power_sums, racing_bets
 
-_PAIRS_AT_ONCE = 2**17
-_SCALING_ULPS = 8  # covers the cast of two losses to float, and their scaling to [0, 1] and back
+_PAIRS_AT_ONCE = 2**18
+_SCALING_ULPS = 8  # covers the scaling of two losses to [0, 1], their centring, and the way back
 
 
 class Pairs(NamedTuple):
@@ -51,8 +51,8 @@ def pair_limits(
     losses = as_float(losses)
     setting = check(low, n, delta, 1.0, low, high)
     in_range = (losses >= setting.low) & (losses <= setting.high)
-    status = jnp.asarray(status, jnp.int32)
-    setting = setting.requiring((status == Status.OK, status), (in_range.all(), Status.BAD_LOSSES))
+    setting = setting.requiring((in_range.all(), Status.BAD_LOSSES))
+    status = jnp.where(setting.status == Status.OK, status, setting.status)
     is_real = jnp.arange(losses.shape[1]) < n
     moved = centred(jnp.where(in_range & is_real, (losses - setting.low) / setting.span, 0))
 
@@ -63,12 +63,10 @@ def pair_limits(
         return jax.vmap(jax.vmap(limit))(power_sums(chunk[0], moved), chunk[1])
 
     limits = map_chunks(against_all, (moved, nats + setting.nats), _PAIRS_AT_ONCE // len(losses))
-    limits = _in_loss_units(
-        jnp.where(setting.status == Status.OK, limits, 1), setting.low, setting.high
-    )
+    limits = _in_loss_units(jnp.where(status == Status.OK, limits, 1), setting.low, setting.high)
     limits = jnp.where(jnp.isfinite(setting.reported["high"]), limits, jnp.inf)
     empirical = jnp.where(is_real, losses, 0).sum(axis=1) / setting.n
-    return Pairs(limits, empirical, setting.status)
+    return Pairs(limits, empirical, status)
 
 
 @compiled()
@@ -115,10 +113,14 @@ def verdict(limits: Array, empirical: Array, weights: Array) -> Verdict:
 def widest_difference(low: ArrayLike, high: ArrayLike) -> jax.Array:
     """The vacuous limit: high − low, rounded up unless there is nothing to subtract."""
     low, high = as_float(low), as_float(high)
-    error = 2 * epsilon() * (jnp.abs(low) + jnp.abs(high))
-    return high - low + jnp.where((low == 0) | (high == 0), 0, error)
+    return high - low + jnp.where((low == 0) | (high == 0), 0, _cast_error(low, high))
 
 
 def _in_loss_units(limits: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
-    error = _SCALING_ULPS * epsilon() * (jnp.abs(low) + jnp.abs(high))
+    error = _cast_error(low, high) + _SCALING_ULPS * epsilon() * (high - low)
     return jnp.minimum((high - low) * limits + error, widest_difference(low, high))
+
+
+def _cast_error(low: jax.Array, high: jax.Array) -> jax.Array:
+    """The most that a difference can change when the user's numbers become JAX's floats."""
+    return 2 * epsilon() * (jnp.abs(low) + jnp.abs(high))
