@@ -44,7 +44,7 @@ def difference(
 
     >>> interval = bj.difference(np.arange(500) < 50, np.arange(500) < 80)
     >>> print(f"{interval.low:.2f} to {interval.high:.2f}")
-    -0.09 to -0.03
+    -0.10 to -0.03
     """
     enforce([one_of("higher_is_better", higher_is_better, (False, True))])
     _refuse_reordered(a, b)
