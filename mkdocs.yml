@@ -12,6 +12,7 @@ nav:
   - Certified networks: networks.md
   - scikit-learn and tables: scikit-learn.md
   - Results: results.md
+  - Comparing models: comparing.md
   - Extending boundjax: extending.md
   - Performance: performance.md
   - Theory: theory.md

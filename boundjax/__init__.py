@@ -6,6 +6,7 @@ from types import ModuleType
 from boundjax import bounds, extend, families, losses, measures, plots, priors
 from boundjax._api.assembly import Interrupted
 from boundjax._api.certify import certify, select_losses
+from boundjax._api.compare import compare, difference
 from boundjax._api.compress import compress
 from boundjax._api.countable import select_countable
 from boundjax._api.loading import load
@@ -13,6 +14,7 @@ from boundjax._api.matrices import rademacher_finite, rademacher_linear
 from boundjax._api.networks import certify_draw, certify_gaussian
 from boundjax._api.objective import certify_params, objective, penalty
 from boundjax._api.predictions import certify_predictions
+from boundjax._api.race import race
 from boundjax._api.rademacher import Ascent, rademacher
 from boundjax._api.released import keep_released_paths
 from boundjax._api.select import gibbs, select
@@ -42,6 +44,8 @@ from boundjax._methods.occam import Occam
 from boundjax._methods.progressive import Progressive
 from boundjax._methods.srm import SRM
 from boundjax._numerics.exports import publish
+from boundjax._results.comparison import Comparison
+from boundjax._results.difference import Difference
 from boundjax._results.posterior import Posterior
 from boundjax._results.selection import Selection
 from boundjax._sampling.gaussian import Gaussian
@@ -53,7 +57,9 @@ __all__ = [
     "Ascent",
     "Centred",
     "Certificate",
+    "Comparison",
     "Complexity",
+    "Difference",
     "Family",
     "Finite",
     "Gaussian",
@@ -87,7 +93,9 @@ __all__ = [
     "certify_gaussian",
     "certify_params",
     "certify_predictions",
+    "compare",
     "compress",
+    "difference",
     "extend",
     "families",
     "gibbs",
@@ -99,6 +107,7 @@ __all__ = [
     "penalty",
     "plots",
     "priors",
+    "race",
     "rademacher",
     "rademacher_finite",
     "rademacher_linear",

@@ -1,13 +1,13 @@
 """`Progressive`, folds, stacks and `certify_other`, with learners that adapt to their luck."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import rel_entr
 
 import boundjax as bj
 from boundjax.bounds import progressive_certificate, weigh_bets
+from boundjax.bounds._betting import BETS
 from boundjax.extend import pytree
 from boundjax.losses import Absolute, Brier, Squared, ZeroOne
 
@@ -16,37 +16,47 @@ from .selection_cells import LONE_TABLES, lookup
 from .trials import DELTA, Cell, certificate_cell
 from .worlds import World, extremes, pure_noise, selection_cell, threshold
 
-ROWS, RISK, MOST_ERRORS = 2000, 0.1, 300
-WRONG_BOUNDS = {
-    "the kl bound": lambda losses: bj.bounds.kl_bound(losses.mean(axis=-1), m=ROWS, delta=DELTA),
-    "bets that depend on the risk": lambda losses: bj.bounds.betting_bound(losses, DELTA),
-}
+ROWS, RISK = 4000, 0.1
+# The first rows are a gamble. From any of them on, the stages may settle for one of these losses.
+GAMBLES, SURE_LOSSES = 400, np.append(0, np.geomspace(0.001, 0.5, 15))
 
 
-@functools.cache
-def limits(fault: str) -> np.ndarray:
-    """The wrong bound for each number of errors."""
-    with jax.ensure_compile_time_eval():
-        losses = np.arange(ROWS) < np.arange(MOST_ERRORS)[:, None]
-        return np.asarray(jax.jit(WRONG_BOUNDS[fault])(losses.astype(float)))
+def fools_kl(errors, count, sure, risk):
+    mean = (errors + sure * (ROWS - count)) / ROWS
+    divergence = rel_entr(mean, risk) + rel_entr(1 - mean, 1 - risk)
+    return (mean < risk) & (ROWS * divergence > 0.01 - np.log(DELTA))
 
 
-def lucky_stages(fault: str) -> Cell:
-    """Each row is a stage. They err at one rate until the wrong bound is fooled, and then never."""
+def fools_betting(errors, count, sure, risk):
+    weights, scales, powers, caps = BETS.T[..., None, None]
+    stakes = jnp.minimum(
+        scales * np.sqrt(2 * (1 - np.log(DELTA)) / ROWS) * (1 / risk - 1) ** powers, caps
+    )
+    rows = (errors, 1), (count - errors, 0), (ROWS - count, sure)
+    wealths = sum(n * jnp.log1p(stakes * (risk - loss) / (1 - risk)) for n, loss in rows)
+    return jax.nn.logsumexp(wealths, 0, weights) > 0.05 - np.log(DELTA)
+
+
+def lucky_stages(inequality: str, is_fooled) -> Cell:
+    """Each row is a stage. They err at one rate until a hold-out bound is fooled, then settle."""
+    count, sure = np.arange(1, GAMBLES + 1)[:, None], SURE_LOSSES
+    risks = (RISK * count + sure * (ROWS - count)) / ROWS
 
     def trial(key):
-        errors = jax.random.bernoulli(key, RISK, (ROWS,))
-        mean_risks = RISK * jnp.arange(1, ROWS + 1) / ROWS
-        fooled = jnp.asarray(limits(fault))[errors.cumsum()] < mean_risks
-        last = jnp.where(fooled.any(), fooled.argmax(), ROWS - 1)
-        losses, risk = 1.0 * (errors & (jnp.arange(ROWS) <= last)), mean_risks[last]
-        bets = weigh_bets(1.0 * (jnp.arange(100) < 2), 100, ROWS, DELTA, 0.0, 1.0)
+        errors = jax.random.bernoulli(key, RISK, (GAMBLES,))
+        fooled = is_fooled(errors.cumsum()[:, None], count, sure, risks)
+        last, choice = jnp.divmod(
+            jnp.where(fooled.any(), fooled.argmax(), risks.size - len(sure)), len(sure)
+        )
+        gambled = jnp.pad(errors, (0, ROWS - GAMBLES))
+        losses = jnp.where(jnp.arange(ROWS) <= last, gambled, jnp.asarray(sure)[choice])
+        bets = weigh_bets(1.0 * (jnp.arange(100) < 1), 100, ROWS, DELTA, 0.0, 1.0)
         sound = progressive_certificate(losses, ROWS, bets, delta=DELTA, low=0.0, high=1.0)
-        return (sound.bound, risk), (jnp.asarray(limits(fault))[losses.sum().astype(int)], risk)
+        unsound = bj.certify(losses, delta=DELTA, inequality=inequality)
+        return tuple((each.bound, jnp.asarray(risks)[last, choice]) for each in (sound, unsound))
 
-    return Cell(
-        f"P1: stages that adapt to their luck, to fool {fault}", fault, trial, least_trials=1000
-    )
+    name = f"P1: stages that adapt to their luck, to fool the {inequality} bound"
+    return Cell(name, f"the {inequality} bound used", trial, least_trials=2000)
 
 
 @pytree
@@ -99,7 +109,8 @@ def first_bound_plus_distance(certificate):
 
 
 CELLS = [
-    *map(lucky_stages, WRONG_BOUNDS),
+    lucky_stages("kl", fools_kl),
+    lucky_stages("betting", fools_betting),
     selection_cell(
         "Progressive: a learner that adapts to its luck",
         NO_CONFIDENCE,

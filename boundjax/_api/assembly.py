@@ -24,6 +24,7 @@ from boundjax._numerics.messages import error_text, printable, warn
 from boundjax._numerics.pytrees import Array, PyTree, is_ours, is_traced
 from boundjax._numerics.status import Status, first_fault
 from boundjax._results.assumptions import assumptions_for
+from boundjax._results.comparison import Comparison
 from boundjax._results.guards import Guard, WitnessGuard, guard_for, single_guards
 from boundjax._results.selection import Selection, choose, entry, with_guards
 from boundjax.bounds import Certificate
@@ -31,11 +32,11 @@ from boundjax.losses import Loss
 
 
 class Interrupted(KeyboardInterrupt):
-    """Raised when Ctrl-C stops `select`, so that the finished fits are not lost.
+    """Raised when Ctrl-C stops `select` or `race`, so that the finished work is not lost.
 
     Args:
-        result: A valid `Selection` among the classes that had finished. It is kept as the attribute
-            `result`.
+        result: A valid `Selection` among the classes that had finished, or a race's `Comparison`
+            so far. It is kept as the attribute `result`.
 
     >>> x = np.linspace(0, 1, 100)
     >>> family = [bj.Finite(lambda cut, x: x[:, 0] - cut, np.linspace(0, 1, k)) for k in (2, 3)]
@@ -45,9 +46,11 @@ class Interrupted(KeyboardInterrupt):
     ...     result = interrupt.result
     """
 
-    def __init__(self, result: Selection) -> None:
+    def __init__(self, result: Selection | Comparison) -> None:
+        is_race = isinstance(result, Comparison)
+        work, kept = ("race", "scores so far") if is_race else ("select", "finished fits")
         super().__init__(
-            "select was interrupted. The finished fits are kept in this exception's `result` "
+            f"{work} was interrupted. The {kept} are kept in this exception's `result` "
             "(in an interactive session, `sys.last_value.result`)."
         )
         self.result = result

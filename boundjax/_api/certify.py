@@ -10,7 +10,7 @@ import numpy as np
 from boundjax._api.assembly import choose_from, reported
 from boundjax._contracts.family import checked_names, resolve_weights
 from boundjax._data.extras import read_groups
-from boundjax._data.losses import padded_losses, unit_losses
+from boundjax._data.losses import padded_losses, reversed_scale, unit_losses
 from boundjax._data.tables import as_array, as_table
 from boundjax._fitting.batches import stack
 from boundjax._methods.method import Outcome
@@ -21,12 +21,12 @@ from boundjax._methods.validation import (
 )
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.integers import unwrapped
-from boundjax._numerics.pytrees import Array, RawInput, Scalar, array_module, is_traced
+from boundjax._numerics.pytrees import Array, RawInput, Scalar, is_traced
 from boundjax._numerics.requirements import enforce, one_of, ordered, probability, safe_width
 from boundjax._numerics.settings import float_dtype
 from boundjax._numerics.status import first_fault
 from boundjax._results.selection import Selection
-from boundjax.bounds import Certificate, Status, by_group, holdout_of_first, mirrored, restated
+from boundjax.bounds import Certificate, Status, by_group, holdout_of_first, restated
 
 
 def certify(
@@ -129,7 +129,7 @@ def select_losses(
     low, high = unwrapped(low), unwrapped(high)
     losses, inequality = checked_losses(losses, 2, delta, low, high, inequality, groups is not None)
     losses = losses.T if by_column else losses
-    losses = as_losses(losses, low, high) if higher_is_better else losses
+    losses = reversed_scale(losses, low, high) if higher_is_better else losses
     losses, count = losses_by_group(losses, groups, low, high)
     names = checked_names(names, [f"model {position}" for position in range(len(losses))])
     weights, valid = resolve_weights(prior, names)
@@ -143,18 +143,6 @@ def select_losses(
     kept = losses.copy() if count is None else None
     outcome = Outcome((), (), certificates, criterion, (None,) * len(names), _losses=kept)
     return reported(choose_from(outcome, names, weights, "Holdout"))
-
-
-def as_losses(scores: Array, low: Scalar, high: Scalar) -> Array:
-    """Scores as losses with the same range. Its two ends change places exactly."""
-    if scores.dtype == bool and not is_traced(low, high) and (low, high) == (0, 1):
-        return ~scores
-    xp = array_module(scores, low, high)
-    scores, low, high = (xp.asarray(each, float_dtype()) for each in (scores, low, high))
-    inside = xp.minimum(mirrored(scores, low, high), high)
-    return xp.where(
-        scores == low, high, xp.where((scores > low) & (scores <= high), inside, np.nan)
-    )
 
 
 def losses_by_group(

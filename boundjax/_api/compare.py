@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from boundjax._api.certify import checked_losses
+from boundjax._api.certify import checked_losses, losses_by_group
 from boundjax._contracts.family import checked_names, resolve_weights
 from boundjax._data.tables import as_table
 from boundjax._numerics.integers import unwrapped
@@ -24,6 +24,7 @@ def difference(
     low: Scalar = 0.0,
     high: Scalar = 1.0,
     higher_is_better: bool = False,
+    groups: RawInput = None,
 ) -> Difference:
     """Give an interval for model a's true risk minus model b's, from their losses on the same rows.
 
@@ -38,6 +39,8 @@ def difference(
         high: The greatest value that the loss can take.
         higher_is_better: Whether the values are scores and not losses. The interval is for a's mean
             minus b's either way; this decides which model the sentence calls better.
+        groups: Each row's group, if the rows of a group are not independent. Each group's mean then
+            counts as one row.
 
     Returns:
         A `Difference`, whose `low` and `high` are the interval's ends.
@@ -54,8 +57,9 @@ def difference(
         raise ValueError(
             f"a has {len(a):,} losses and b has {len(b):,}. Score both models on the same rows."
         )
+    (a, unit), (b, _) = (_by_unit(each, groups, low, high) for each in (a, b))
     return differenced(
-        a, b, delta=delta, low=low, high=high, higher_is_better=bool(higher_is_better)
+        a, b, delta=delta, low=low, high=high, higher_is_better=bool(higher_is_better), unit=unit
     )
 
 
@@ -69,6 +73,7 @@ def compare(
     high: Scalar = 1.0,
     names: Iterable[str] | None = None,
     higher_is_better: bool = False,
+    groups: RawInput = None,
 ) -> Comparison:
     """Bound how far each model can be from the best, and find those that may still be the best.
 
@@ -84,6 +89,8 @@ def compare(
         high: The greatest value that the loss can take.
         names: The models' names. By default a table's labels, or `"model 0"`, `"model 1"`, ….
         higher_is_better: Whether the values are scores, such as accuracies, and not losses.
+        groups: Each row's group, if the rows of a group are not independent. Each group's mean then
+            counts as one row.
 
     Returns:
         A `Comparison`, with the winner's `index` and `regret`, and the `contenders`.
@@ -104,7 +111,7 @@ def compare(
         names = table.columns if by_column else nw.maybe_get_index(table)
     low, high = unwrapped(low), unwrapped(high)
     losses = _read("losses", losses, 2, delta, low, high)
-    losses = losses.T if by_column else losses
+    losses, unit = _by_unit(losses.T if by_column else losses, groups, low, high)
     names = checked_names(names, [f"model {position}" for position in range(len(losses))])
     weights, valid = resolve_weights(prior, names)
     return compared(
@@ -115,6 +122,7 @@ def compare(
         low=low,
         high=high,
         higher_is_better=bool(higher_is_better),
+        unit=unit,
         status=first_fault((valid, Status.BAD_PRIOR)),
     )
 
@@ -137,6 +145,12 @@ def _read(
             "have: dropping it would bias the comparison."
         )
     return losses
+
+
+def _by_unit(losses: Array, groups: RawInput, low: Scalar, high: Scalar) -> tuple[Array, str]:
+    if is_traced(groups):
+        raise TypeError("groups sets a shape here, so it cannot be traced. Close over it instead.")
+    return losses_by_group(losses, groups, low, high)[0], "rows" if groups is None else "groups"
 
 
 def _refuse_reordered(a: RawInput, b: RawInput) -> None:

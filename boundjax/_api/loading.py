@@ -9,6 +9,8 @@ import numpy as np
 
 from boundjax._contracts.protocols import ModelClass
 from boundjax._numerics.pytrees import PyTree, RawInput
+from boundjax._results.comparison import Comparison
+from boundjax._results.difference import Difference
 from boundjax._results.files import supplied
 from boundjax._results.files.archive import Unreadable, damaged, read_archive
 from boundjax._results.files.tree import Decoder, Mismatch, Node, foreign_parts
@@ -20,8 +22,8 @@ from boundjax.losses import Loss
 
 def load(
     path: str | os.PathLike[str], family: RawInput = None, *, loss: Loss | None = None
-) -> Selection:
-    """Read a selection that `Selection.save` wrote.
+) -> Selection | Comparison | Difference:
+    """Read a result that its `save` wrote.
 
     The file holds no code, and loading it imports none. Built-in classes and losses need only the
     file. The stored certificate and model are trusted as they are: `result.certificate.recompute()`
@@ -34,7 +36,7 @@ def load(
         loss: The loss that `select` was given, if it holds a function of your own.
 
     Returns:
-        The `Selection`, ready to predict.
+        The `Selection`, ready to predict, or the `Comparison` or `Difference`.
 
     Raises:
         ValueError: If the file is truncated, foreign or from a newer boundjax, or if `family` or
@@ -51,6 +53,8 @@ def load(
     try:
         document, arrays = read_archive(Path(path))
         try:
+            if "result" in document:
+                return _plain(document["result"], Decoder(arrays))
             return _rebuild(document, Decoder(arrays), family, loss)
         except (Unreadable, Mismatch):
             raise
@@ -63,6 +67,13 @@ def load(
             f"{path} cannot be loaded: {error}. Pass bj.load the family and the loss that "
             "select was given, as family= and loss=."
         ) from error.__cause__
+
+
+def _plain(node: Node, decoder: Decoder) -> Comparison | Difference:
+    result = decoder.decode(node)
+    if not (isinstance(result, Comparison | Difference) and result._is_readable()):
+        raise damaged("its parts do not agree with each other")
+    return result
 
 
 def _rebuild(

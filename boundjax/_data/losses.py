@@ -6,9 +6,10 @@ import numpy as np
 from boundjax._numerics.chunks import map_in_chunks
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.padding import padded_length, with_padding
-from boundjax._numerics.pytrees import Array, Scalar, is_traced
+from boundjax._numerics.pytrees import Array, Scalar, array_module, is_traced
 from boundjax._numerics.rounding import check_length
-from boundjax.bounds import group_losses
+from boundjax._numerics.settings import float_dtype
+from boundjax.bounds import group_losses, mirrored
 
 LOSSES_AT_ONCE = 2**21
 _MOST_PADDED = 2**20
@@ -46,3 +47,15 @@ def padded_losses(losses: Array) -> tuple[Array, int]:
         return losses, n
     length = padded_length(n, coarse=losses.size <= LOSSES_AT_ONCE // 4)
     return with_padding(losses, length, axis=-1), n
+
+
+def reversed_scale(scores: Array, low: Scalar, high: Scalar) -> Array:
+    """Scores as losses with the same range, or back. Its two ends change places exactly."""
+    if scores.dtype == bool and not is_traced(low, high) and (low, high) == (0, 1):
+        return ~scores
+    xp = array_module(scores, low, high)
+    scores, low, high = (xp.asarray(each, float_dtype()) for each in (scores, low, high))
+    inside = xp.minimum(mirrored(scores, low, high), high)
+    return xp.where(
+        scores == low, high, xp.where((scores > low) & (scores <= high), inside, np.nan)
+    )

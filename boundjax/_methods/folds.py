@@ -20,7 +20,7 @@ from boundjax._results.selection import choose
 from boundjax.bounds import Certificate
 
 # The winner gets this share of all the weight. The rest stays as the user's prior divides it.
-_WINNERS_SHARE = 0.9
+_WINNERS_SHARE = 0.95
 
 Validate = Callable[[Problem, Array], Runs]
 """Trains and applies the candidates on a problem, whose `fit` rows have these positions."""

@@ -39,7 +39,7 @@ class Holdout(Method):
             for a tighter validation bound (V3). `"auto"` is binomial for `ZeroOne`, and betting for
             any other loss.
         folds: If it is a number, the classes are also cross-validated on that many folds of the
-            training rows, and the winner gets nine tenths of the weight q (P2). Many candidates
+            training rows, and the winner gets 95% of the weight q (P2). Many candidates
             then cost hardly more than one, for `folds` more fits of each.
 
     >>> x = np.linspace(0, 1, 100)

@@ -9,6 +9,7 @@ import numpy as np
 
 from boundjax._numerics.extras import import_extra
 from boundjax._numerics.pytrees import RawInput
+from boundjax._results.comparison_table import Standings, mean_name
 from boundjax._results.table import Summary, short_names
 from boundjax.bounds import format_up
 
@@ -78,6 +79,35 @@ def draw_selection(summary: Summary, ax: Axes) -> Axes:
         borderaxespad=0,
         columnspacing=1,
     )
+    return ax
+
+
+def draw_comparison(standings: Standings, ax: Axes) -> Axes:
+    """A bar for each candidate, from 0 to its certified regret. The beaten ones are grey."""
+    entries, chosen = standings.entries, standings.chosen
+    ax = _axes(ax, (8.5, min(1.7 + 0.3 * len(entries), 9)))
+    labelled = _positions_to_label(ax, len(entries), chosen)
+    crowded = len(labelled) < len(entries)
+    regrets = np.nan_to_num([entry.regret for entry in entries], posinf=0)
+    colours = [_BLUE if entry.contender else _GREY for entry in entries]
+    colours[chosen] = _ORANGE
+    ax.barh(range(len(entries)), regrets, 1 if crowded else 0.7, color=colours)
+    for position in [chosen] if crowded else labelled:
+        weight = "bold" if position == chosen else "normal"
+        _note(ax, format_up(entries[position].regret), regrets[position], position, weight=weight)
+
+    labels = _labels(entry.name for entry in entries)
+    ax.set_yticks(labelled, [f"{'★ ' * (at == chosen)}{labels[at]}" for at in labelled], fontsize=9)
+    ax.get_yticklabels()[labelled.index(chosen)].set(color=_ORANGE, weight="bold")
+    ax.set(xlim=(0, 1.18 * (regrets.max() or 1)), ylim=(len(entries) - 0.4, -0.6))
+    mean = mean_name(standings.higher_is_better)
+    ax.set_xlabel(f"certified regret: how far the true {mean} can be from the best")
+    ax.set_title(standings.heading, fontsize=10, loc="right", pad=22)
+    patch = import_extra("matplotlib.patches", "plot").Patch
+    key = {"winner": _ORANGE, "contender": _BLUE, "beaten": _GREY}
+    handles = [patch(color=colour, label=label) for label, colour in key.items()]
+    place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0}
+    ax.legend(handles=handles, ncols=3, frameon=False, fontsize=8, **place)
     return ax
 
 

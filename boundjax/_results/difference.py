@@ -13,7 +13,7 @@ from boundjax._numerics.rounding import round_up
 from boundjax._results.comparison import padded_for_pairs
 from boundjax._results.comparison_table import counted, mean_name
 from boundjax._results.files.saving import write_plain
-from boundjax.bounds import Status, format_confidence, format_up, pair_limits
+from boundjax.bounds import Status, format_confidence, format_down, format_up, pair_limits
 
 
 @pytree
@@ -57,7 +57,7 @@ class Difference:
             finding = f"so {'a' if (low > 0) == self.higher_is_better else 'b'} is better"
         return (
             f"With confidence {format_confidence(self.delta)}, a's true "
-            f"{mean_name(self.higher_is_better)} minus b's is between {_format_down(low)} and "
+            f"{mean_name(self.higher_is_better)} minus b's is between {format_down(low)} and "
             f"{format_up(high)} ({counted(int(self.n), self.unit)}), {finding}."
         )
 
@@ -102,8 +102,3 @@ def _interval(
     each_end = jnp.full((2, 2), round_up(math.log(2)))
     limits, means, status = pair_limits(losses, n, each_end, delta=delta, low=low, high=high)
     return -limits[1, 0], limits[0, 1], means[0] - means[1], jnp.int32(n), jnp.array(delta), status
-
-
-def _format_down(value: float) -> str:
-    text = format_up(-value)
-    return f"-{text}" if value < 0 else text.removeprefix("-")

@@ -21,14 +21,26 @@ from boundjax._contracts.protocols import ModelClass
 from boundjax._data.arrays import unpack_pair
 from boundjax._data.extras import measured
 from boundjax._data.features import Features
+from boundjax._data.losses import reversed_scale
 from boundjax._data.targets import encoded
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.messages import printable
 from boundjax._numerics.packing import unpack
-from boundjax._numerics.pytrees import Array, PyTree, RawInput, Scalar, is_traced, pytree, static
-from boundjax._numerics.requirements import enforce, one_of, positive
+from boundjax._numerics.pytrees import (
+    Array,
+    PyTree,
+    RawInput,
+    Scalar,
+    array_module,
+    is_traced,
+    pytree,
+    static,
+)
+from boundjax._numerics.requirements import enforce, one_of, positive, probability
+from boundjax._numerics.settings import float_dtype
 from boundjax._results.assumptions import range_text
 from boundjax._results.charts import Axes, draw_selection
+from boundjax._results.comparison import Comparison, compared
 from boundjax._results.files.saving import write_selection
 from boundjax._results.guards import (
     Guard,
@@ -191,6 +203,50 @@ class Selection:
         ]
         frame.insert(frame.columns.get_loc("bound") + 1, "test", risks)
         return frame
+
+    def compare(self, *, delta: Scalar | None = None) -> Comparison:
+        """Bound how far each class's model can be from the best, and find which may be the best.
+
+        It needs the losses on validation rows, which `Holdout` and `select_losses` keep.
+
+        Args:
+            delta: The probability that the comparison is wrong; by default the result's own δ. It
+                is a separate claim, so it holds together with the certificates with one minus the
+                sum of the two.
+
+        Returns:
+            A `Comparison`. Its winner has the least regret, and need not have the least bound.
+
+        >>> errors = np.arange(500) % np.array([[5], [50], [10]]) == 0
+        >>> bj.select_losses(errors, model_axis=0).compare().contenders.tolist()
+        [False, True, False]
+        """
+        if self._losses is None:
+            raise ValueError(
+                "compare needs the models' losses on rows that none of them has seen, and this "
+                "result has none. Select by bj.Holdout() with no measure or weights, or pass the "
+                "losses on new rows to bj.compare."
+            )
+        each, claim = self.certificates, claim_of(self.certificate)
+        delta = self.certificate.delta if delta is None else delta
+        enforce([probability("delta", delta, 0.05)])
+        low, high, xp = self.certificate.low, self.certificate.high, array_module(self)
+        # A row that a model fails on costs it the most. So does every row, if there is no model.
+        lacks_model = [error is not None for error in self._errors]
+        is_missing = xp.asarray(lacks_model) | (xp.asarray(each.status) == Status.NOT_RUN)
+        losses = xp.asarray(self._losses, float_dtype())
+        losses = xp.where(is_missing[:, None] | ~xp.isfinite(losses), high, losses)
+        return compared(
+            reversed_scale(losses, low, high) if claim.is_score else losses,
+            xp.where(xp.asarray(each.status) == Status.OK, self.weights, 0),
+            self.names,
+            delta=delta,
+            low=low,
+            high=high,
+            higher_is_better=claim.is_score,
+            unit=claim.unit,
+            status=self.certificate.status,
+        )
 
     def certify_other(
         self,

@@ -64,43 +64,76 @@ class Summary:
         return self.rows[0].cv_risk is not None
 
 
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The words and figures of a table. `header` starts with the title of the names' column."""
+
+    heading: str
+    header: list[str]
+    names: list[str]
+    figures: list[list[str]]
+    chosen: int
+    remarks: list[str]
+    conclusion: str
+
+
 def as_text(summary: Summary) -> str:
-    names = short_names(row.name for row in summary.rows)
-    table = [
-        ("class", *_header(summary)),
-        *((name, *_figures(row)) for name, row in zip(names, summary.rows, strict=True)),
-    ]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = [summary.heading]
-    for position, (name, *figures) in enumerate(table, start=-1):
-        aligned = (figure.rjust(width) for figure, width in zip(figures, widths[1:], strict=True))
-        marker = "*" if position == summary.chosen else " "
-        lines.append(f"{marker} {name.ljust(widths[0])}  {'  '.join(aligned)}")
-    return "\n".join([*lines, *_remarks(summary), summary.conclusion])
+    return text_of(_laid_out(summary))
 
 
 def as_html(summary: Summary) -> str:
+    return html_of(_laid_out(summary))
+
+
+def _laid_out(summary: Summary) -> Layout:
+    return Layout(
+        summary.heading,
+        ["class", *_header(summary)],
+        [row.name for row in summary.rows],
+        [_figures(row) for row in summary.rows],
+        summary.chosen,
+        _remarks(summary),
+        summary.conclusion,
+    )
+
+
+def text_of(layout: Layout) -> str:
+    names = short_names(layout.names)
+    table = [
+        tuple(layout.header),
+        *((name, *row) for name, row in zip(names, layout.figures, strict=True)),
+    ]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = [layout.heading]
+    for position, (name, *figures) in enumerate(table, start=-1):
+        aligned = (figure.rjust(width) for figure, width in zip(figures, widths[1:], strict=True))
+        marker = "*" if position == layout.chosen else " "
+        lines.append(f"{marker} {name.ljust(widths[0])}  {'  '.join(aligned)}")
+    return "\n".join([*lines, *layout.remarks, layout.conclusion])
+
+
+def html_of(layout: Layout) -> str:
     def line(tag: str, marker: str, name: str, figures: list[str], style: str = "") -> str:
         cells = "".join(f'<{tag} style="text-align:right">{figure}</{tag}>' for figure in figures)
         label = f'<{tag} style="text-align:left">{html.escape(name)}</{tag}>'
         return f"<tr{style}><{tag}>{marker}</{tag}>{label}{cells}</tr>"
 
     rows = [
-        line("td", "★", row.name, _figures(row), ' style="font-weight:bold"')
-        if position == summary.chosen
-        else line("td", "", row.name, _figures(row))
-        for position, row in enumerate(summary.rows)
+        line("td", "★", name, figures, ' style="font-weight:bold"')
+        if position == layout.chosen
+        else line("td", "", name, figures)
+        for position, (name, figures) in enumerate(zip(layout.names, layout.figures, strict=True))
     ]
     return "\n".join(
         [
             # These classes keep a notebook from reading a name between two $ as a formula.
             '<div class="tex2jax_ignore mathjax_ignore">',
-            f"<p>{html.escape(summary.heading)}</p>",
-            f"<table><thead>{line('th', '', 'class', _header(summary))}</thead><tbody>",
+            f"<p>{html.escape(layout.heading)}</p>",
+            f"<table><thead>{line('th', '', layout.header[0], layout.header[1:])}</thead><tbody>",
             *rows,
             "</tbody></table>",
-            *(f"<p>{html.escape(remark)}</p>" for remark in _remarks(summary)),
-            f"<p><strong>{html.escape(summary.conclusion)}</strong></p>",
+            *(f"<p>{html.escape(remark)}</p>" for remark in layout.remarks),
+            f"<p><strong>{html.escape(layout.conclusion)}</strong></p>",
             "</div>",
         ]
     )
@@ -175,14 +208,14 @@ def _figures(row: Row) -> list[str]:
         weights.append("-" if row.problem is not None else f"{row.bits:,.0f}")
     estimate, empirical, bound = row.scores or (row.cv_risk, row.empirical, row.bound)
     if row.cv_risk is not None:
-        weights.append("-" if math.isnan(row.cv_risk) else _figure(cast(float, estimate)))
+        weights.append("-" if math.isnan(row.cv_risk) else format_figure(cast(float, estimate)))
     if row.problem is not None:
         return [*weights, "-", "-", "failed"]
     shown = format_down(bound) if row.scores else format_up(bound)
-    return [*weights, _figure(empirical), _figure(row.penalty), shown]
+    return [*weights, format_figure(empirical), format_figure(row.penalty), shown]
 
 
-def _figure(value: float) -> str:
+def format_figure(value: float) -> str:
     return f"{value:#.4g}".rstrip(".").replace("e+0", "e+").replace("e-0", "e-")
 
 

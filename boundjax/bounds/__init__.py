@@ -38,6 +38,7 @@ from boundjax.bounds._complexities import (
 from boundjax.bounds._counting import GHOSTS as GHOSTS
 from boundjax.bounds._counting import counting_certificate as counting_certificate
 from boundjax.bounds._description import description_certificate as description_certificate
+from boundjax.bounds._differences import POWERS as POWERS
 from boundjax.bounds._groups import MOST_IN_A_GROUP as MOST_IN_A_GROUP
 from boundjax.bounds._groups import by_group as by_group
 from boundjax.bounds._groups import group_losses as group_losses
@@ -81,7 +82,14 @@ from boundjax.bounds._rademacher import (
     textbook_rademacher_penalty,
 )
 from boundjax.bounds._ratios import pair_histogram as pair_histogram
+from boundjax.bounds._regret import Verdict as Verdict
+from boundjax.bounds._regret import pair_limits as pair_limits
+from boundjax.bounds._regret import pair_nats as pair_nats
+from boundjax.bounds._regret import racing_limits as racing_limits
+from boundjax.bounds._regret import verdict as verdict
+from boundjax.bounds._regret import widest_difference as widest_difference
 from boundjax.bounds._structural import rademacher_certificate
+from boundjax.bounds._text import format_confidence as format_confidence
 from boundjax.bounds._text import format_down as format_down
 from boundjax.bounds._text import format_up
 from boundjax.bounds._theorems import theorem_name as theorem_name

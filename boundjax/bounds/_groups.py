@@ -39,11 +39,13 @@ def group_means(values: jax.Array, groups: Array, count: int, *, up: bool = True
 def group_losses(
     losses: jax.Array, groups: Array, count: int, low: Scalar, high: Scalar
 ) -> jax.Array:
-    """Each group's mean loss. All are NaN if any row's loss lies outside [low, high]."""
+    """Each group's mean loss. It is NaN if any of its rows' losses lies outside [low, high]."""
     losses, low, high = map(as_float, (losses, low, high))
     valid = (losses >= low) & (losses <= high)
     means = group_means(to_unit(jnp.where(valid, losses, high), low, high), groups, count)
-    return jnp.where(valid.all(), from_unit(means, low, high), jnp.nan)
+    return jnp.where(
+        jax.ops.segment_max(~valid, groups, count), jnp.nan, from_unit(means, low, high)
+    )
 
 
 def by_group(certificate: Certificate) -> Certificate:

@@ -18,7 +18,8 @@ from boundjax.bounds._assembly import check
 from boundjax.bounds._differences import centred, fixed_bets, mean_limit, power_sums, racing_bets
 
 _PAIRS_AT_ONCE = 2**18
-_SCALING_ULPS = 8  # covers the scaling of two losses to [0, 1], their centring, and the way back
+# Covers a group's mean, the scaling of two losses to [0, 1], their centring, and the way back.
+_SCALING_ULPS = 24
 
 
 class Pairs(NamedTuple):

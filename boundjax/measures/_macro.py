@@ -49,7 +49,7 @@ class MacroF1(Measure):
 
     >>> y, called = [1] * 100 + [0] * 900, [1] * 90 + [0] * 900 + [1] * 10
     >>> print(bj.certify_predictions(y, called, bj.measures.MacroF1()).sentence())
-    With confidence 95%, macro F1 is at least 0.9143 (1,000 rows).
+    With confidence 95%, macro F1 is at least 0.9144 (1,000 rows).
     """
 
     takes_groups: ClassVar[bool] = True

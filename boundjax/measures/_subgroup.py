@@ -29,7 +29,7 @@ class Subgroup(Ratio):
     >>> age, y, called = np.arange(1000) % 100, np.zeros(1000), np.arange(1000) < 100
     >>> elderly = bj.measures.Subgroup(age >= 65, bj.losses.ZeroOne())
     >>> print(bj.certify_predictions(y, called, elderly).sentence())
-    With confidence 95%, the error rate in the subgroup is at most 0.1305 (350 rows).
+    With confidence 95%, the error rate in the subgroup is at most 0.1304 (350 rows).
     """
 
     # With neither a function nor a mask, every row belongs. That is how weights get a measure.

@@ -59,8 +59,8 @@ def test_group_means_are_rounded_the_right_way_however_large_a_group_is():
     groups = np.append(np.zeros(200_000, int), RNG.integers(1, 9, 1000))
     values = (RNG.uniform(size=len(groups)) ** 4).astype(np.float32)
     exact = np.bincount(groups, values.astype(float)) / np.bincount(groups)
-    both = jax.jit(lambda: [bounds.group_means(values, groups, 9, up=up) for up in (False, True)])
-    below, above = np.asarray(both(), float)
+    both = jax.jit(lambda *rows: [bounds.group_means(*rows, 9, up=up) for up in (False, True)])
+    below, above = np.asarray(both(values, groups), float)
     assert (below <= exact).all() and (exact <= above).all() and np.allclose(below, above, 1e-5)
 
 

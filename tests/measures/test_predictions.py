@@ -62,10 +62,8 @@ def test_recall_and_f1_have_clopper_and_pearsons_limit():
     recall = certify_predictions(Y, CALLED, measures.Recall("fraud"), q=0.5)
     exact = stats.beta.ppf(0.025, hits, rows - hits + 1)
     assert exact - 1e-4 < recall.score_bound <= exact
-    assert recall.sentence() == (
-        f"With confidence 95%, recall for 'fraud' is at least {int(1e4 * recall.score_bound) / 1e4:.4f} "
-        f"({rows} rows)."
-    )
+    claim = f"recall for 'fraud' is at least {int(1e4 * recall.score_bound) / 1e4:.4f}"
+    assert recall.sentence() == f"With confidence 95%, {claim} ({rows} rows)."
     jaccard = stats.beta.ppf(0.05, hits, either - hits + 1)
     found = certify_predictions(Y, CALLED, measures.FScore("fraud")).score_bound
     assert 0 <= 2 * jaccard / (1 + jaccard) - found < 1e-4
@@ -112,7 +110,7 @@ def test_a_subgroup_or_a_loss_is_certify_on_its_rows():
     old, errors = (x["age"] > 60).to_numpy(), abs(SCORES - INDEX).clip(max=2)
     measure = measures.Subgroup(lambda x: x["age"] > 60, Absolute(0, 3))
     found = certify_predictions(INDEX, SCORES, measure, x=x).bound
-    assert found == pytest.approx(bj.certify(errors[old], high=3).bound, rel=1e-4)
+    assert found == pytest.approx(float(bj.certify(errors[old], high=3).bound), rel=1e-4)
     assert certify_predictions(Y, CALLED, ZeroOne()).bound == bj.certify(Y != CALLED).bound
     chances = RNG.uniform(size=240)
     brier = certify_predictions(np.where(old, "b", "a"), chances, Brier()).empirical
@@ -130,7 +128,7 @@ def test_it_works_under_jit_and_vmap_and_voids_bad_values():
     scores = np.stack([SCORES, np.where(INDEX == 2, np.nan, SCORES)])
     batched = jax.jit(jax.vmap(certify, (None, None, 0, None)))(INDEX, GUESS, scores, 7 * GROUPS)
     for traced, known in zip(batched, certify(INDEX, GUESS, SCORES, GROUPS), strict=True):
-        assert traced.bound[0] == pytest.approx(known.bound, rel=1e-4) and traced.n[0] == known.n
+        assert np.isclose(traced.bound[0], known.bound, 1e-4) and traced.n[0] == known.n
     assert batched[2].bound[1] == 1 and batched[2].status[1] != 0
 
 

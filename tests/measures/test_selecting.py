@@ -66,11 +66,11 @@ def test_a_mask_and_weights_follow_their_rows():
     result = bj.select([GaussianNB()], (X, Y), measure=measure, weights=weights, max_weight=20.0)
     rows = result.certifying_rows
     exact = np.average(result.predict(X[rows]) != Y[rows], weights=(mask * weights)[rows])
-    assert 0 < exact == pytest.approx(result.certificate.empirical, rel=1e-4)
+    assert exact > 0 and np.isclose(result.certificate.empirical, exact, 1e-4)
     search = CertifiedSearch(GaussianNB(), {}, scoring=measure).fit(X, Y)
     exact = np.average(search.predict(X[rows]) != Y[rows], weights=mask[rows])
     assert [exact, -exact] == pytest.approx(
-        [search.certificate_.empirical, search.best_score_], 1e-4
+        [float(search.certificate_.empirical), search.best_score_], 1e-4
     )
 
 
@@ -107,11 +107,13 @@ def test_no_split_fold_or_stage_divides_a_group(method, stacked, count):
 
 def test_a_group_counts_as_one_row_of_its_mean_loss():
     errors = np.stack([X[:, 0] > 15, X[:, 1] > 9])
-    means = [[each[GROUPS == group].mean() for group in np.unique(GROUPS)] for each in errors]
+    means = [
+        [each[np.equal(GROUPS, group)].mean() for group in np.unique(GROUPS)] for each in errors
+    ]
     result = bj.select_losses(errors, model_axis=0, groups=GROUPS)
-    assert result.bounds == pytest.approx(bj.select_losses(means, model_axis=0).bounds, 1e-4)
+    assert np.allclose(result.bounds, bj.select_losses(means, model_axis=0).bounds, 1e-4)
     alone = bj.certify(errors[0], groups=GROUPS.tolist(), q=0.5)
-    assert alone.bound == pytest.approx(result.bound) and alone.theorem == "V3 betting"
+    assert np.isclose(alone.bound, result.bound) and alone.theorem == "V3 betting"
 
 
 def test_scores_choose_the_highest():

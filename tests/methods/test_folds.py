@@ -25,7 +25,7 @@ def test_the_winner_of_the_folds_gets_most_of_q_and_every_bound_pays_for_its_own
     risks = (each != Y[:20]).mean(axis=1)
     assert result.to_frame()["cv_risk"].to_numpy() == pytest.approx(risks, abs=1e-5)
     q = np.asarray(result.weights, float)
-    assert q.sum() <= 0.75 and q == pytest.approx(0.025 + 0.675 * np.eye(3)[risks.argmin()], 1e-4)
+    assert q.sum() <= 0.75 and q == pytest.approx(0.0125 + 0.7125 * np.eye(3)[risks.argmin()], 1e-4)
     errors = np.round(180 * result.empirical_risks)
     exact = stats.beta.ppf(1 - 0.05 * q, errors + 1, 180 - errors)
     assert (exact <= result.bounds).all() and result.bounds == pytest.approx(exact, 1e-3)
@@ -38,7 +38,7 @@ def test_q_ignores_the_certifying_rows_and_heeds_the_prior():
     first, second = (bj.select(FAMILY, data, method=method).weights for data in (SPLIT, flipped))
     assert (first == second).all()
     weights = bj.select([GaussianNB()] * 3, SPLIT, [0, 0.2, 0.8], method=method).weights
-    assert weights == pytest.approx([0, 0.02, 0.98], 1e-4)
+    assert weights == pytest.approx([0, 0.01, 0.99], 1e-4)
 
 
 def test_padded_folds_give_the_estimates_of_unpadded_ones():
@@ -106,7 +106,7 @@ def test_a_stack_of_classifiers_leaves_out_a_failure_and_saves(tmp_path):
     rows = result.certifying_rows
     error = np.mean((result.predict(X[rows]) == "b") != Y[rows])
     assert result.params["weights"][0] == 0 and result.params["weights"][2] > 0.5
-    assert error == pytest.approx(result.certificate.empirical, 1e-5)
+    assert error == pytest.approx(float(result.certificate.empirical), 1e-5)
 
     result = bj.select([bj.Stack([bj.Stumps()], 3)], (X, Y))
     result.save(tmp_path / "stack.bjx")

@@ -38,7 +38,7 @@ def test_a_regressors_roots_add(loss, power, slope):
     distance = bj.certify(slope * gaps**power, high=slope * 20**power).bound
     found = result.certify_other(lambda x: result.predict(x) + 2, new).bound
     exact = (result.bound ** (1 / power) + distance ** (1 / power)) ** power
-    assert found == pytest.approx(exact, 1e-3)
+    assert found == pytest.approx(float(exact), 1e-3)
 
 
 def test_brier_takes_probabilities():

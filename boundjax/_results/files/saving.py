@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from boundjax._numerics.pytrees import PyTree
 from boundjax._results.files import supplied
 from boundjax._results.files.archive import write_archive
 from boundjax._results.files.tree import Encoder, foreign_parts
@@ -31,3 +32,9 @@ def write_selection(result: "Selection", path: str | os.PathLike[str]) -> None:
     if (probes := supplied.probes_in_range(result)) is not None:
         document["in_range"] = encoder.encode((probes, supplied.behaviour(result, places, probes)))
     write_archive(Path(path), document, encoder.arrays)
+
+
+def write_plain(result: PyTree, path: str | os.PathLike[str]) -> None:
+    """Write a result that holds no model, and so no code."""
+    encoder = Encoder({})
+    write_archive(Path(path), {"result": encoder.encode(result)}, encoder.arrays)
