@@ -25,7 +25,7 @@ GPU_PYTHON ?=
 OLDEST_PYTHON ?= python3.11
 NEWER_PYTHON ?= python3.12
 
-.PHONY: demo quick test gpu lint docs packaging matrix
+.PHONY: demo quick test test-all gpu lint docs packaging matrix
 
 demo: $(VENV)/.sklearn
 	$(BIN)/python examples/demo.py
@@ -33,9 +33,10 @@ demo: $(VENV)/.sklearn
 quick: $(VENV)/.test
 	$(QUICK_COMPILE) $(PYTEST) $(QUICKEST)
 
-test: $(VENV)/.test
-	$(PYTEST) $(ARITHMETIC)
-	$(QUICK_COMPILE) $(PYTEST) $(addprefix --ignore=,$(ARITHMETIC))
+test: WHICH := -m "not slow"
+test test-all: $(VENV)/.test
+	$(PYTEST) $(WHICH) $(ARITHMETIC)
+	$(QUICK_COMPILE) $(PYTEST) $(WHICH) $(addprefix --ignore=,$(ARITHMETIC))
 
 gpu: $(if $(GPU_PYTHON),,$(VENV)/.$(if $(QUICK),test,gpu))
 	$(or $(GPU_PYTHON),$(BIN)/python) benchmarks/gpu.py --out $(OUT) $(if $(QUICK),--quick)
@@ -53,10 +54,10 @@ packaging:
 	PYTHON=$(PYTHON) bash .ci/packaging
 
 matrix:
-	$(MAKE) test PYTHON=$(OLDEST_PYTHON) VENV=.venv-oldest PINS="jax==0.10.2"
-	$(MAKE) test PYTHON=$(NEWER_PYTHON) VENV=.venv-0.11 PINS="jax==0.11.2"
+	$(MAKE) test-all PYTHON=$(OLDEST_PYTHON) VENV=.venv-oldest PINS="jax==0.10.2"
+	$(MAKE) test-all PYTHON=$(NEWER_PYTHON) VENV=.venv-0.11 PINS="jax==0.11.2"
 	rm -f .venv-newest/.test
-	$(MAKE) test PYTHON=$(NEWER_PYTHON) VENV=.venv-newest PINS="--upgrade jax"
+	$(MAKE) test-all PYTHON=$(NEWER_PYTHON) VENV=.venv-newest PINS="--upgrade jax"
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -6,6 +6,7 @@ nav:
   - index.md
   - Choosing a method: methods.md
   - Model classes: classes.md
+  - Measures, weights and groups: measures.md
   - Guarantees: guarantees.md
   - Gibbs posteriors: gibbs.md
   - Training loops: training-loops.md
@@ -14,6 +15,7 @@ nav:
   - Results: results.md
   - Comparing models: comparing.md
   - Extending boundjax: extending.md
+  - Benchmarks: benchmarks.md
   - Performance: performance.md
   - Theory: theory.md
   - Architecture: architecture.md

@@ -1,71 +1,52 @@
-"""The three methods on real tables with the simplest classes, each beside its test error.
+"""Every method on every table in a folder: its certificate, and its model's test error.
 
     python benchmarks/methods.py --data FOLDER
 
-Each table gives 80% of its rows, and the rest are test rows.
+Each table is cut to 1,500 rows. A method gets the ready family that suits it, except that `Occam`
+and `Gibbs` get only its linear class. Squared errors are divided by the target's variance.
 """
 
 import argparse
+import warnings
 from pathlib import Path
 
-import numpy as np
-from selection import split
+from small_tables import measure, tables
 
 import boundjax as bj
 
-CLASSIFICATION = ("mushroom", "spambase", "svmguide1", "adult")
+METHODS = {
+    "`Holdout`": bj.Holdout(),
+    "with folds": bj.Holdout(folds=5),
+    "`Progressive`": bj.Progressive(),
+    "`SRM`": bj.SRM(),
+    "counting": bj.SRM(inequality="counting"),
+    "`Occam`": bj.Occam(),
+    "`Gibbs`": bj.Gibbs(),
+}
 
 
-def stump(params, x):
-    feature, threshold, sign = params
-    return sign * (2.0 * (x[:, feature] > threshold) - 1)
-
-
-def quantile_stumps(x) -> bj.Finite:
-    """Thresholds at the distinct quantiles of each column of reserved rows, in both directions."""
-    stumps = [
-        (feature, threshold, sign)
-        for feature, column in enumerate(x.T)
-        for threshold in np.unique(np.quantile(column, np.linspace(0, 1, 41)[:-1]))
-        for sign in (-1.0, 1.0)
-    ]
-    return bj.Finite(stump, tuple(map(np.array, zip(*stumps, strict=True))))
-
-
-def load(folder: Path, name: str):
-    with np.load(folder / f"{name}.npz") as file:
-        return split(file["x"], file["y"], seed=0, most_rows=None)
+def cell(table, method) -> str:
+    classifies = table[1].dtype.kind == "i"
+    if method == METHODS["`Progressive`" if classifies else "counting"]:
+        return ""
+    family = (bj.families.classifiers if classifies else bj.families.regressors)(method)
+    if isinstance(method, bj.Occam | bj.Gibbs):
+        family = [family[0]]
+    bound, error, _ = measure(family, table, 1500, 0, method=method)
+    unit = 1 if classifies else table[1].var()
+    return f"{bj.bounds.format_up(bound / unit, 3)} ({error / unit:.3f})"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     folder = parser.parse_args().data
+    warnings.filterwarnings("ignore", ".* are copies of other rows")
 
-    print("Certificate (test error)\n\n| table | commoner label | Holdout | SRM | Gibbs |")
-    print("|---" * 5 + "|")
-    for name in CLASSIFICATION:
-        (x, y), (x_test, y_test) = load(folder, name)
-        cut = len(y) // 20
-        reserved = bj.Split((x[:cut], y[:cut]), (x[cut:], y[cut:]))
-        results = [
-            bj.select([bj.Stumps(), *(bj.Logistic(p) for p in (10.0, 1.0, 0.1))], (x, y)),
-            bj.select([bj.Stumps()], (x, y), method=bj.SRM()),
-            bj.select(
-                [quantile_stumps(x[:cut])], reserved, method=bj.Gibbs(), loss=bj.losses.ZeroOne()
-            ),
-        ]
-        cells = (
-            f"{bj.bounds.format_up(r.bound, 3)} ({np.mean(r.predict(x_test) != y_test):.3f})"
-            for r in results
-        )
-        print(f"| {name} | {min(y.mean(), 1 - y.mean()):.3f} |", " | ".join(cells), "|", flush=True)
-
-    train, (x_test, y_test) = load(folder, "concrete")
-    result = bj.select([bj.Ridge(p, standardize=True) for p in (1e3, 1e2, 10.0, 1.0, 0.1)], train)
-    print(
-        f"\nconcrete\n{result}\nTest error: {np.mean((result.predict(x_test) - y_test) ** 2):.1f}"
-    )
+    print("| table |", " | ".join(METHODS), "|\n|---|" + "--:|" * len(METHODS))
+    for name, table in (tables(folder, "f") | tables(folder, "i")).items():
+        cells = " | ".join(cell(table, method) for method in METHODS.values())
+        print(f"| {name}{' †' * (table[1].dtype.kind == 'f')} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":
