@@ -1,9 +1,12 @@
 """`Progressive`, folds, stacks and `certify_other`, with learners that adapt to their luck."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import rel_entr
+from sklearn.base import BaseEstimator
 
 import boundjax as bj
 from boundjax.bounds import progressive_certificate, weigh_bets
@@ -80,18 +83,25 @@ def told_the_answer() -> World:
 def deployed(world: World, loss, spoil, rows: int):
     """A second model that is worse by all that the triangle inequality allows."""
 
+    def predict(amount, x):
+        outputs = spoil(amount, np.asarray(x))
+        return outputs if world.labels is None else (outputs > 0).astype(int)
+
+    class Fixed(BaseEstimator):
+        def fit(self, x, y):
+            return self
+
+        def predict(self, x):
+            return predict(0.1, x)
+
+    sample = jax.jit(world.sample, static_argnums=1)
+    risk = functools.cache(lambda: world.risk(spoil(0.3, world.points), loss))
+
     def certify(key):
         first, second = jax.random.split(key)
-        family = [bj.Finite(spoil, np.array([0.1]))]
-        result = bj.select(family, world.sample(first, 5000), loss=loss, delta=DELTA / 2, key=key)
-        worse = np.asarray(spoil(0.3, world.points))
-        x = np.asarray(world.sample(second, rows)[0])
-
-        def predict(x):
-            outputs = np.asarray(spoil(0.3, x))
-            return outputs if world.labels is None else (outputs > 0).astype(int)
-
-        return [(result.certify_other(predict, x, delta=DELTA / 2), world.risk(worse, result.loss))]
+        result = bj.select([Fixed()], sample(first, 5000), loss=loss, delta=DELTA / 2, key=key)
+        other, x = functools.partial(predict, 0.3), sample(second, rows)[0]
+        return [(result.certify_other(other, x, delta=DELTA / 2), risk())]
 
     return certify
 

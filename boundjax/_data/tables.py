@@ -15,6 +15,8 @@ _MOST_COMPARED = 4093
 
 def as_table(x: RawInput) -> nw.DataFrame[PyTree] | None:
     """x as a data frame of any library, or `None` if it is not one or its names are of no use."""
+    if isinstance(x, np.ndarray | jax.Array):  # Asking narwhals takes far longer.
+        return None
     try:
         table = nw.from_native(x, eager_only=True, pass_through=True)
     except nw.exceptions.DuplicateError:
@@ -36,6 +38,8 @@ def take_rows(rows: RawInput, index: Array | None) -> RawInput:
     if is_traced(rows, index):
         return jnp.asarray(rows)[index]
     index = np.asarray(index)
+    if isinstance(rows, np.ndarray | jax.Array):
+        return np.asanyarray(rows)[index]
     if scipy.sparse.issparse(rows):
         return rows.tocsr()[index]
     if isinstance(rows, list | tuple):
@@ -46,8 +50,6 @@ def take_rows(rows: RawInput, index: Array | None) -> RawInput:
         return rows.take(index)
     if taken is not rows:
         return taken[index].to_native()
-    if isinstance(rows, np.ndarray | jax.Array):
-        return np.asanyarray(rows)[index]
     return rows.take(index) if hasattr(rows, "take") else rows[index]
 
 

@@ -21,7 +21,6 @@ from boundjax._contracts.protocols import ModelClass
 from boundjax._data.arrays import unpack_pair
 from boundjax._data.extras import measured
 from boundjax._data.features import Features
-from boundjax._data.losses import reversed_scale
 from boundjax._data.targets import encoded
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.messages import printable
@@ -31,16 +30,14 @@ from boundjax._numerics.pytrees import (
     PyTree,
     RawInput,
     Scalar,
-    array_module,
     is_traced,
     pytree,
     static,
 )
-from boundjax._numerics.requirements import enforce, one_of, positive, probability
-from boundjax._numerics.settings import float_dtype
-from boundjax._results.assumptions import range_text
+from boundjax._numerics.requirements import enforce, one_of, positive
+from boundjax._results.candidates import compare_candidates
 from boundjax._results.charts import Axes, draw_selection
-from boundjax._results.comparison import Comparison, compared
+from boundjax._results.comparison import Comparison
 from boundjax._results.files.saving import write_selection
 from boundjax._results.guards import (
     Guard,
@@ -49,10 +46,11 @@ from boundjax._results.guards import (
     guards_for_loss,
     single_guards,
 )
-from boundjax._results.table import Row, Summary, as_frame, as_html, as_text
+from boundjax._results.summary import summarised
+from boundjax._results.table import as_frame, as_html, as_text
 from boundjax._results.transfer import certify_other, refuse_without_triangle
-from boundjax.bounds import Certificate, Status, claim_of, mirrored, theorem_name
-from boundjax.losses import Loss, risk_name
+from boundjax.bounds import Certificate, Status, claim_of
+from boundjax.losses import Loss
 from boundjax.measures import Measure
 
 if TYPE_CHECKING:
@@ -221,32 +219,7 @@ class Selection:
         >>> bj.select_losses(errors, model_axis=0).compare().contenders.tolist()
         [False, True, False]
         """
-        if self._losses is None:
-            raise ValueError(
-                "compare needs the models' losses on rows that none of them has seen, and this "
-                "result has none. Select by bj.Holdout() with no measure or weights, or pass the "
-                "losses on new rows to bj.compare."
-            )
-        each, claim = self.certificates, claim_of(self.certificate)
-        delta = self.certificate.delta if delta is None else delta
-        enforce([probability("delta", delta, 0.05)])
-        low, high, xp = self.certificate.low, self.certificate.high, array_module(self)
-        # A row that a model fails on costs it the most. So does every row, if there is no model.
-        lacks_model = [error is not None for error in self._errors]
-        is_missing = xp.asarray(lacks_model) | (xp.asarray(each.status) == Status.NOT_RUN)
-        losses = xp.asarray(self._losses, float_dtype())
-        losses = xp.where(is_missing[:, None] | ~xp.isfinite(losses), high, losses)
-        return compared(
-            reversed_scale(losses, low, high) if claim.is_score else losses,
-            xp.where(xp.asarray(each.status) == Status.OK, self.weights, 0),
-            self.names,
-            delta=delta,
-            low=low,
-            high=high,
-            higher_is_better=claim.is_score,
-            unit=claim.unit,
-            status=self.certificate.status,
-        )
+        return compare_candidates(self, delta)
 
     def certify_other(
         self,
@@ -314,7 +287,7 @@ class Selection:
             ax: The matplotlib axes to draw on. By default, those of a new figure.
         """
         self._position("plot")
-        return draw_selection(self._summary(), ax)
+        return draw_selection(summarised(self), ax)
 
     def to_frame(self) -> "pandas.DataFrame":
         """The table as a pandas `DataFrame`, with a row for each class, indexed by name.
@@ -325,7 +298,7 @@ class Selection:
         The terms are not capped, so for a vacuous bound their sum is larger.
         """
         self._position("to_frame")
-        return as_frame(self._summary())
+        return as_frame(summarised(self))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this result to one file of arrays and JSON, for `bj.load`.
@@ -356,14 +329,14 @@ class Selection:
         return measured(self._measure, x, y, values, loss.labels)
 
     def _repr_html_(self) -> str | None:
-        return as_html(self._summary()) if self._is_readable() else None
+        return as_html(summarised(self)) if self._is_readable() else None
 
     def __str__(self) -> str:
         if not self._is_readable():
             return (
                 f"Selection(method={self.method!r}, classes={len(self.names)}, traced or batched)"
             )
-        return as_text(self._summary())
+        return as_text(summarised(self))
 
     def __repr__(self) -> str:
         return str(self)
@@ -372,56 +345,6 @@ class Selection:
         return isinstance(self.index, jax.Array | np.ndarray) and not (
             is_traced(self.index, self.certificates) or self.index.ndim
         )
-
-    def _summary(self) -> Summary:
-        failures = self.failures
-        columns = (
-            np.asarray(c).tolist() for c in (self.weights, self.empirical_risks, self.bounds)
-        )
-        shares = [None] * len(self.names)
-        if self.posterior is not None:
-            shares = np.asarray(self.posterior.class_weights).tolist()
-        rows = tuple(
-            Row(name, q, empirical, bound, failures.get(name), share)
-            for name, q, empirical, bound, share in zip(self.names, *columns, shares, strict=True)
-        )
-        terms = {name: np.asarray(term).tolist() for name, term in self.certificates.terms.items()}
-        if "bits" in self.certificates.inputs:
-            bits = np.asarray(self.certificates.inputs["bits"]).tolist()
-            rows = tuple(
-                dataclasses.replace(row, bits=each) for row, each in zip(rows, bits, strict=True)
-            )
-        certificate, claim = self.certificate, claim_of(self.certificate)
-        if self.cv_risks is not None:
-            estimates = zip(rows, np.asarray(self.cv_risks).tolist(), strict=True)
-            rows = tuple(dataclasses.replace(row, cv_risk=each) for row, each in estimates)
-        if claim.is_score:
-            scores = zip(rows, *self._scores(), strict=True)
-            rows = tuple(dataclasses.replace(row, scores=tuple(own)) for row, *own in scores)
-        count = f"{int(certificate.n):,} certifying {claim.unit}"
-        if claim.subject is not None and self.certifying_rows is not None:
-            # A measure such as precision counts only some rows, and others for each class.
-            count = f"{len(self.certifying_rows):,} certifying rows"
-        heading = f"{printable(self.method)} on {count}, by {theorem_name(certificate.theorem)}"
-        risk, clipping = claim.subject or risk_name(self.loss), ""
-        if self.loss is not None and self.loss.target_range is not None:
-            clipping = f" (with values clipped to {range_text(self.loss)})"
-        return Summary(
-            heading,
-            rows,
-            int(self.index),
-            certificate.sentence(risk + clipping),
-            f"shortfall in {risk}" if claim.is_score else risk,
-            terms,
-            self.notes,
-        )
-
-    def _scores(self) -> list[list[float]]:
-        """For a score: each class's cross-validated and empirical values, and its lower bound."""
-        each = self.certificates
-        risks = (np.nan if self.cv_risks is None else self.cv_risks), each.empirical
-        scores = [mirrored(*map(np.asarray, (risk, each.low, each.high))) for risk in risks]
-        return [np.asarray(column).tolist() for column in (*scores, each.score_bound)]
 
     def _position(self, wanted: str) -> int:
         if is_traced(self.index) or np.ndim(self.index):

@@ -106,17 +106,3 @@ def candidate_names(settings: Sequence[Mapping[str, RawInput]]) -> tuple[str, ..
 
     names = [", ".join(f"{k}={shown(v)}" for k, v in each.items()) for each in settings]
     return checked_names(None, [name or "as given" for name in names])
-
-
-def parameter_columns(settings: Sequence[Mapping[str, RawInput]]) -> dict[str, np.ma.MaskedArray]:
-    """A `param_<name>` column for each parameter, masked where a grid does not set it."""
-    columns = {}
-    for name in dict.fromkeys(name for each in settings for name in each):
-        values = {row: each[name] for row, each in enumerate(settings) if name in each}
-        numeric = all(isinstance(value, Real) for value in values.values())
-        dtype = np.array(list(values.values())).dtype if numeric else object
-        column = np.ma.MaskedArray(np.zeros(len(settings), dtype), mask=True)
-        for row, value in values.items():
-            column[row] = value
-        columns[f"param_{name}"] = column
-    return columns

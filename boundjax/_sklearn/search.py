@@ -4,12 +4,11 @@ import copy
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Self, cast
 
 import numpy as np
-import scipy.stats
 from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier, is_regressor
 from sklearn.metrics import r2_score
@@ -41,10 +40,11 @@ from boundjax._numerics.pytrees import RawInput
 from boundjax._numerics.requirements import enforce
 from boundjax._results.selection import Selection
 from boundjax._sklearn import grid
+from boundjax._sklearn.columns import cv_results
 from boundjax._sklearn.conventions import checked_targets, key_from, record, refuse_other_kind
 from boundjax._sklearn.scoring import measured_score, response, what_to_certify
-from boundjax._sklearn.trials import Job, Trial, as_runs, raise_if_all_failed, run_fold, run_trials
-from boundjax.bounds import Certificate, Status
+from boundjax._sklearn.trials import Job, as_runs, raise_if_all_failed, run_fold, run_trials
+from boundjax.bounds import Certificate
 from boundjax.losses import Loss, ScoredZeroOne
 from boundjax.measures import Measure, Subgroup
 
@@ -217,7 +217,16 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
             )
         record(self, assemble(problem, method, outcome))
 
-        self.cv_results_ = self._results(settings, trials, split, np.asarray(outcome.criterion))
+        self.cv_results_ = cv_results(
+            self.selection_,
+            self._score,
+            self.error_score,
+            with_training=self.return_train_score,
+            settings=settings,
+            trials=trials,
+            split=split,
+            criterion=np.asarray(outcome.criterion),
+        )
         self.best_estimator_ = self.selection_.params
         self.best_params_ = settings[self.best_index_]
         self.best_score_ = float(self.cv_results_["mean_test_score"][self.best_index_])
@@ -360,46 +369,6 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         losses, _ = losses_of(loss, outputs, encoded(loss, y))
         risk = float(np.asarray(losses).mean(dtype=float))
         return 1 - risk if loss.is_zero_one else -risk
-
-    def _results(
-        self, settings: list[RawInput], trials: Sequence[Trial], split: Split, criterion: np.ndarray
-    ) -> dict[str, RawInput]:
-        result = self.selection_
-        sound = np.asarray(result.certificates.status) == Status.OK
-        failed = np.nan if self.error_score == "raise" else self.error_score
-        columns: dict[str, RawInput] = {}
-
-        def add(name: str, values: list[RawInput]) -> None:
-            columns[f"mean_{name}"] = np.array(values, float)
-            columns[f"std_{name}"] = np.zeros(len(values))
-
-        def add_scores(name: str, outputs: list[RawInput], side: RawInput, first: int) -> None:
-            pairs, rows = zip(outputs, sound, strict=True), first + np.arange(len(side[1]))
-            scores = [
-                self._score(each, side[0], side[1], rows) if ok else failed for each, ok in pairs
-            ]
-            columns[f"split0_{name}"] = np.array(scores, float)
-            add(name, scores)
-
-        add("fit_time", [trial.fit_time for trial in trials])
-        add("score_time", [trial.score_time for trial in trials])
-        columns |= {**grid.parameter_columns(settings), "params": settings}
-        add_scores(
-            "test_score", [trial.outputs for trial in trials], split.certify, len(split.fit[1])
-        )
-        ranked = np.where(sound & (np.asarray(result.weights) > 0), criterion, np.inf)
-        columns["rank_test_score"] = scipy.stats.rankdata(ranked, "min").astype(np.int32)
-        if self.return_train_score:
-            add_scores("train_score", [trial.training_outputs for trial in trials], split.fit, 0)
-        if result.cv_risks is not None:
-            columns["cv_risk"] = np.asarray(result.cv_risks, float)
-        failures = result.failures
-        return columns | {
-            "q": np.asarray(result.weights, float),
-            "empirical_risk": np.where(sound, np.asarray(result.empirical_risks, float), np.nan),
-            "bound": np.asarray(result.bounds, float),
-            "failure": [failures.get(name) for name in result.names],
-        }
 
     def __sklearn_tags__(self) -> RawInput:
         tags, inner = super().__sklearn_tags__(), copy.deepcopy(get_tags(self._typical()))
