@@ -11,7 +11,7 @@ from boundjax._api.assembly import choose_from, reported
 from boundjax._contracts.family import checked_names, resolve_weights
 from boundjax._data.extras import read_groups
 from boundjax._data.losses import padded_losses, reversed_scale, unit_losses
-from boundjax._data.tables import as_array, as_table
+from boundjax._data.tables import as_array, as_table, refuse_reordered
 from boundjax._fitting.batches import stack
 from boundjax._methods.method import Outcome
 from boundjax._methods.validation import (
@@ -64,6 +64,7 @@ def certify(
     >>> print(bj.certify([False] * 20).sentence())
     With confidence 95%, the true risk is at most 0.1392.
     """
+    refuse_reordered("groups", groups, losses)
     losses, inequality = checked_losses(losses, 1, delta, low, high, inequality, groups is not None)
     enforce([probability("q", q, 0.5, closed=True)])
     if not is_traced(losses) and not np.isfinite(losses).all():
@@ -124,6 +125,7 @@ def select_losses(
     """
     enforce([one_of("model_axis", model_axis, (0, 1, -1, -2))])
     by_column = model_axis in (1, -1)
+    refuse_reordered("groups", groups, losses if by_column else None)
     if names is None and (table := as_table(losses)) is not None:
         names = table.columns if by_column else nw.maybe_get_index(table)
     low, high = unwrapped(low), unwrapped(high)

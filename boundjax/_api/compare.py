@@ -7,7 +7,7 @@ import numpy as np
 
 from boundjax._api.certify import checked_losses, losses_by_group
 from boundjax._contracts.family import checked_names, resolve_weights
-from boundjax._data.tables import as_table
+from boundjax._data.tables import as_table, refuse_reordered
 from boundjax._numerics.integers import unwrapped
 from boundjax._numerics.pytrees import Array, RawInput, Scalar, is_traced
 from boundjax._numerics.requirements import enforce, one_of
@@ -50,7 +50,8 @@ def difference(
     -0.10 to -0.03
     """
     enforce([one_of("higher_is_better", higher_is_better, (False, True))])
-    _refuse_reordered(a, b)
+    refuse_reordered("b", b, a)
+    refuse_reordered("groups", groups, a)
     low, high = unwrapped(low), unwrapped(high)
     a, b = (_read(name, each, 1, delta, low, high) for name, each in (("a", a), ("b", b)))
     if len(a) != len(b):
@@ -107,6 +108,7 @@ def compare(
         ]
     )
     by_column = model_axis in (1, -1)
+    refuse_reordered("groups", groups, losses if by_column else None)
     if names is None and (table := as_table(losses)) is not None:
         names = table.columns if by_column else nw.maybe_get_index(table)
     low, high = unwrapped(low), unwrapped(high)
@@ -151,15 +153,3 @@ def _by_unit(losses: Array, groups: RawInput, low: Scalar, high: Scalar) -> tupl
     if is_traced(groups):
         raise TypeError("groups sets a shape here, so it cannot be traced. Close over it instead.")
     return losses_by_group(losses, groups, low, high)[0], "rows" if groups is None else "groups"
-
-
-def _refuse_reordered(a: RawInput, b: RawInput) -> None:
-    """Refuse two pandas Series that hold the same rows in different orders."""
-    first, second = (getattr(each, "index", None) for each in (a, b))
-    if first is None or second is None or not all(hasattr(i, "equals") for i in (first, second)):
-        return
-    if not first.equals(second) and len(first) == len(second) and set(first) == set(second):
-        raise ValueError(
-            "a and b hold the same rows in different orders, but their losses are paired by "
-            "position. Pass b.loc[a.index]."
-        )

@@ -10,11 +10,11 @@ import numpy as np
 from boundjax._api.certify import certify
 from boundjax._contracts.family import Family
 from boundjax._contracts.outputs import losses_of
-from boundjax._data.arrays import as_targets
-from boundjax._data.extras import read_extras, read_scoring
+from boundjax._data.arrays import as_targets, as_values
+from boundjax._data.extras import read_extras, read_scoring, refuse_misaligned
 from boundjax._data.predictions import as_outputs
 from boundjax._data.problem import read_sample
-from boundjax._data.tables import row_count
+from boundjax._data.tables import refuse_reordered, row_count
 from boundjax._data.targets import MAX_LABELS, with_labels
 from boundjax._numerics.labels import UNKNOWN, Labels
 from boundjax._numerics.pytrees import Array, Flag, RawInput, Scalar, is_traced
@@ -23,7 +23,7 @@ from boundjax._numerics.status import Status, first_fault
 from boundjax._results.assumptions import assumptions_for
 from boundjax.bounds import Certificate, restated
 from boundjax.losses import Loss, ZeroOne
-from boundjax.measures import Measure, Observations, Subgroup, certify_measure
+from boundjax.measures import ErrorQuantile, Measure, Observations, Subgroup, certify_measure
 
 _REMEDY = "Give every row a prediction."
 
@@ -74,6 +74,8 @@ def certify_predictions(
     if measure is None:
         raise TypeError("measure is None. Pass one of bj.measures, or of bj.losses.")
     scoring = read_scoring(measure, groups, weights, max_weight)
+    refuse_misaligned(scoring, y, predictions)
+    refuse_reordered("predictions", predictions, y)
     chosen, y = cast(Measure, scoring.measure), as_targets(y)
     if (count := row_count(predictions, "predictions")) != len(y) or not count:
         raise ValueError(
@@ -86,9 +88,11 @@ def certify_predictions(
         chosen = dataclasses.replace(cast(Subgroup, chosen), loss=loss)
     elif chosen.reads == "values":
         rows = Observations(_numbers(y, "y"), _numbers(predictions, "predictions"))
+        if not isinstance(chosen, ErrorQuantile):  # That one allows for rounding itself.
+            rows = Observations(as_values(rows.y), as_values(rows.predictions))
     else:
         rows = _with_labels(y, predictions, chosen, labels)
-    is_listed = rows.labels is None or chosen.reads == "losses" or _all_listed(rows, chosen)
+    is_listed = chosen.reads in ("losses", "values") or _are_labels(rows, chosen)
 
     if isinstance(measure, Loss) and weights is None:
         low, high = loss.range
@@ -101,6 +105,9 @@ def certify_predictions(
         (extras,), extras_valid = read_extras(scoring, [x], [len(y)])
         rows = dataclasses.replace(rows, max_weight=max_weight, **extras._asdict())
         certificate = certify_measure(chosen, rows, delta, q)
+    if labels is None and rows.labels is not None and "is_label" in certificate.inputs:
+        proviso = f", if there are only {max(len(rows.labels), 2):,} labels"
+        certificate = restated(certificate, proviso=proviso)
     if chosen.reads == "losses" and loss.target_range is not None:
         certificate = certificate.assuming(*assumptions_for(loss))
     return certificate.voided(
@@ -158,14 +165,28 @@ def _seen_labels(sides: list[Array], named: list[np.ndarray]) -> Labels:
             "predictions holds fractions that are no labels of y. If they are scores, compare them "
             "with a threshold first, or certify them by bj.measures.AUC."
         )
-    seen = Labels.of(np.concatenate(sides))
+    seen, true = Labels.of(np.concatenate(sides)), Labels.of(y).values
+    spellings = {str(label).strip().casefold() for label in true}
+    strays = sorted(set(seen.values) - set(true))
+    alike = [label for label in strays if str(label).strip().casefold() in spellings]
+    if alike or (len(true) > 1 and not np.isin(called, y).any()):
+        raise ValueError(
+            f"predictions holds {(alike or strays)[0]!r}, but y has the labels {true[:5]}. "
+            "Spell them alike or, if they really differ, list every label in labels=."
+        )
     enforce([(len(seen) <= MAX_LABELS, f"There are over {MAX_LABELS:,} labels. Are these values?")])
     # Beside a single label, the positive one is merely unseen. Beside several it may be misspelt.
     return Labels.of(np.concatenate([seen.array, *named])) if len(seen) == 1 else seen
 
 
-def _all_listed(rows: Observations, measure: Measure) -> Flag:
+def _are_labels(rows: Observations, measure: Measure) -> Flag:
+    """Whether traced labels pass the checks that known ones raise an error for."""
     sides = [rows.y] if measure.reads == "scores" else [rows.y, rows.predictions]
+    if rows.labels is None:
+        seen = jnp.concatenate(sides) + 0
+        are_scores = (seen % 1 != 0).any() & (seen[: len(rows.y)] % 1 == 0).all()
+        is_named = measure.positive is None or (seen == measure.positive).any()
+        return ~are_scores & (is_named | (seen == seen[0]).all())
     message = "y or predictions holds a label that is not in labels=. List every label."
     return enforce((side != UNKNOWN, message) for side in sides)
 

@@ -57,7 +57,7 @@ def race(
 
     Args:
         score: `score(candidate, indices)` returns the candidate's loss on each of these rows.
-            `indices` is a NumPy array of integers below `rows`.
+            `indices` is a sorted NumPy array of integers below `rows`.
         candidates: A list of anything that `score` takes, or a dict of them by name.
         rows: How many rows there are.
         regret: Stop once the winner is certified to be within this of the best. With 0, the race
@@ -138,9 +138,9 @@ def _run(
         bar.update(state.look.n)
         while state.regret > regret and len(batch := state.next_rows(batch_size)):
             for position in state.running:
-                wanted = batch[np.isnan(state.scores[position, batch])]
+                wanted = np.sort(batch[np.isnan(state.scores[position, batch])])
                 if len(wanted):
-                    # `score` gets a copy, which it is free to sort or overwrite.
+                    # `score` gets a sorted copy, so sorting or overwriting it does no harm.
                     _keep(state, position, wanted, score(members[position], wanted.copy()))
             state.judge(batch)
             standing = f"{len(state.running)} left, regret {state.regret:.3g}"

@@ -11,7 +11,7 @@ from boundjax._contracts.capabilities import takes_raw_rows
 from boundjax._contracts.family import Family, as_family
 from boundjax._contracts.protocols import FamilyLike
 from boundjax._data.estimators import earlier_fits
-from boundjax._data.extras import read_scoring
+from boundjax._data.extras import read_scoring, refuse_misaligned
 from boundjax._data.problem import Problem, prepare
 from boundjax._data.split import Split
 from boundjax._data.targets import loss_for_measure, resolve_loss
@@ -144,6 +144,10 @@ def build_problem(
     named = as_family(family, prior)
     family = Family((method._adapted(as_model_class(member)) for member in named), named.names)
     scoring = read_scoring(measure, groups, weights, max_weight)
+    sides = (data.fit, data.certify) if isinstance(data, Split) else (data,)
+    refuse_misaligned(
+        scoring, *(part for side in sides if isinstance(side, tuple | list) for part in side[:2])
+    )
     loss = resolve_loss(loss_for_measure(scoring.measure, loss, family.members), ())
     if isinstance(measure, Loss) and weights is None:
         scoring = dataclasses.replace(scoring, measure=None)

@@ -171,9 +171,14 @@ def read_outputs(
         return losses, diverged
     if reading.reads != "scores":
         return decoded(loss, jnp.asarray(outputs)), diverged
-    scores = label_scores(jnp.asarray(outputs))
-    others = jnp.delete(scores, cast(int, reading.positive), axis=1)
-    return scores[:, reading.positive] - jax.nn.logsumexp(others, axis=1), diverged
+    return log_odds(jnp.asarray(outputs), cast(int, reading.positive)), diverged
+
+
+@compiled("label")
+def log_odds(outputs: jax.Array, label: int) -> jax.Array:
+    """The log odds of the label with this index, against all the others."""
+    scores = label_scores(outputs)
+    return scores[:, label] - jax.nn.logsumexp(jnp.delete(scores, label, axis=1), axis=1)
 
 
 def as_spelled(loss: Loss, predictions: jax.Array) -> RawInput:

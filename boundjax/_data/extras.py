@@ -10,13 +10,14 @@ import numpy as np
 from boundjax._data.arrays import as_targets
 from boundjax._data.features import first_rows, share_changed_by_batch
 from boundjax._data.split import Split
-from boundjax._data.tables import joined_rows, take_rows
+from boundjax._data.tables import joined_rows, refuse_reordered, take_rows
 from boundjax._numerics.labels import Labels
 from boundjax._numerics.pytrees import (
     Array,
     Flag,
     RawInput,
     Scalar,
+    array_module,
     defining_class,
     is_traced,
     under_jit,
@@ -76,6 +77,28 @@ def read_scoring(
         is_used = weights is not None, "max_weight has no meaning without weights. Leave it out."
         enforce([is_used, positive("max_weight", max_weight)])
     return Scoring(measure, groups, weights, max_weight)
+
+
+def refuse_misaligned(scoring: Scoring, *tables: RawInput) -> None:
+    """Refuse groups, weights or a mask whose index shows them to be in another order."""
+    mask = scoring.measure._source if isinstance(scoring.measure, Subgroup) else None
+    for name, values in {
+        "groups": scoring.groups,
+        "weights": scoring.weights,
+        "where": mask,
+    }.items():
+        sides = (values.fit, values.certify) if isinstance(values, Split) else values
+        for each in sides if isinstance(sides, tuple | list) and len(sides) == 2 else [values]:
+            for table in tables:
+                refuse_reordered(name, each, table)
+
+
+def refuse_mask(measure: Measure) -> None:
+    if isinstance(measure, Subgroup) and measure._mask is not None:
+        raise ValueError(
+            "The Subgroup's mask is for the rows that it was fitted with. To score others, make "
+            "`where` a function of x, or use bj.certify_predictions with a mask of their own."
+        )
 
 
 def read_extras(
@@ -171,16 +194,15 @@ def _read_weights(given: RawInput, rows: int, most: Scalar | None) -> tuple[Arra
 def _read_covariates(measure: Measure, xs: Sequence[RawInput], rows: int) -> Array | None:
     if defining_class(type(measure), "covariates") is Measure:
         return None
-    is_given = isinstance(measure, Subgroup) and measure.where is None
-    x = None if is_given else joined_rows(*xs)
-    found = measure.covariates(x)
-    if found is None:
+    xs = [None] if isinstance(measure, Subgroup) and measure.where is None else xs
+    each, x = [measure.covariates(x) for x in xs], xs[0]
+    if each[0] is None:
         return None
-    found = found if is_traced(found) else np.asarray(found)
+    found = array_module(each).concatenate([*map(array_module(each).asarray, each)])
     _require_length(f"What {type(measure).__name__} knows of the rows", found, rows)
     is_checkable = x is not None and not is_traced(x, found) and not under_jit()
     if is_checkable and share_changed_by_batch(
-        measure.covariates, first_rows(x), first_rows(found)
+        measure.covariates, first_rows(x), first_rows(each[0])
     ):
         raise ValueError(
             f"{type(measure).__name__} treats a row differently in another batch, which voids the "

@@ -65,6 +65,19 @@ def warn_if_copied(parts: Sequence[tuple[RawInput, Array]]) -> None:
         )
 
 
+def warn_if_reused(earlier: RawInput, x: RawInput) -> None:
+    """Warn if x holds many of some `earlier` rows, though it hardly repeats any of its own."""
+    blocks = [_some_numbers(rows) for rows in (earlier, x)]
+    if blocks[0].shape[1] != blocks[1].shape[1] or not blocks[0].size:
+        return
+    old, new = (_row_hashes(block.astype(np.float32)) for block in blocks)
+    if np.isin(old, new).mean() > 0.25 and len(np.unique(new)) > 0.9 * len(new):
+        warn(
+            "x holds rows that select was given. If either model was trained or chosen on them, "
+            "the certificate is void. Pass new rows."
+        )
+
+
 def _some_numbers(x: RawInput) -> np.ndarray:
     """A matrix of some of the numeric columns of x, evenly spread over them."""
     if (table := as_table(x)) is not None:

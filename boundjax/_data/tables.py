@@ -65,8 +65,44 @@ def joined_rows(*parts: RawInput) -> RawInput:
     if isinstance(first, list | tuple):
         return [row for part in parts for row in part]
     if all(as_table(part) is not None for part in parts):
-        return nw.concat([nw.from_native(part) for part in parts]).to_native()
+        return _joined_tables([nw.from_native(part) for part in parts]).to_native()
+    columns = [nw.from_native(part, series_only=True, pass_through=True) for part in parts]
+    if all(isinstance(column, nw.Series) for column in columns):
+        joined = _joined_tables([column.alias("x").to_frame() for column in columns])
+        return joined["x"].alias(columns[0].name).to_native()
+    if any(map(np.ma.isMaskedArray, parts)):
+        return np.ma.concatenate(parts)
     return np.concatenate([*map(as_array, parts)])
+
+
+def _joined_tables(tables: list[nw.DataFrame[PyTree]]) -> nw.DataFrame[PyTree]:
+    for name in tables[0].columns:
+        first, *others = columns = [table.get_column(name) for table in tables]
+        # Only the library's own type tells two sets of categories apart.
+        own = getattr(first.to_native(), "dtype", None)
+        if all(
+            c.dtype == first.dtype and getattr(c.to_native(), "dtype", None) == own for c in others
+        ):
+            continue
+        if not all(column.dtype.is_numeric() for column in columns):
+            raise ValueError(
+                f"Column {name!r} has another type, or other categories, on each side of the "
+                "Split. Cast both sides to one type, or pass (x, y) and let select divide it."
+            )
+        tables = [t.with_columns(c.cast(nw.Float64)) for t, c in zip(tables, columns, strict=True)]
+    return nw.concat(tables)
+
+
+def refuse_reordered(name: str, values: RawInput, rows: RawInput) -> None:
+    """Refuse two pandas objects that hold the same rows in different orders."""
+    first, second = (getattr(each, "index", None) for each in (values, rows))
+    if first is None or second is None or not all(hasattr(i, "equals") for i in (first, second)):
+        return
+    if not first.equals(second) and len(first) == len(second) and set(first) == set(second):
+        raise ValueError(
+            f"By its index, {name} holds the same rows in another order, but rows are paired by "
+            "position. Reorder it with .loc, or call .to_numpy() if the order is right."
+        )
 
 
 def column_names(x: RawInput) -> tuple[Hashable, ...] | None:

@@ -63,8 +63,8 @@ class Progressive(Method):
     the blocks count towards its certificate (P1).
 
     The loss must be convex, as `Squared`, `Absolute`, `Pinball` and `Brier` are. The loss's range
-    and `preprocess` are fitted on the first share of the rows. The prior only sets where the
-    stacking starts, and a class of weight 0 is never used.
+    and `preprocess` are fitted on the first share of the rows. The prior sets where the stacking
+    starts, and a class of weight 0 is never used. The average gets the sum of the weights as its q.
 
     Args:
         start: The share of the rows before the first stage, which are never scored.
@@ -94,6 +94,8 @@ class Progressive(Method):
         return None if is_ours_to_run and scoring.measure is None else super()._refusal(scoring)
 
     def run(self, problem: Problem) -> Outcome:
+        # A method of the user's may call this with any loss.
+        enforce(self.requirements(problem.task.loss), "Progressive")
         pool, shuffle, first = _pooled(problem)
         cuts = self._cuts(first, len(shuffle), shuffle.unit)
         walk = Walk(pool, shuffle, cuts)
@@ -159,17 +161,18 @@ def _outcome(problem: Problem, walk: Walk) -> Outcome:
     params = blend_params(all_parts(stages), task.loss, len(names))
     notes: tuple[str, ...] = ()
     if not is_traced(losses):
-        refuse_changed_models(stages, walk.longest)
+        refuse_changed_models(problem, stages, walk.longest)
         refuse_false_convexity(stages, walk.longest)
         absent = [each[-1] if all(each) else None for each in zip(*walk.errors, strict=True)]
         warn_of_absent(names, absent, "at every stage")
         notes = _notes(stages, params["weights"], names)
 
     (low, high), planned = task.loss.range, walk.cuts[-1] - walk.cuts[1]
+    q = problem.weights.sum().clip(max=1)
     trial = walk.trial if len(walk.trial) else np.zeros(1)
     bets = weigh_bets(padded_losses(trial)[0], len(walk.trial), planned, task.delta, low, high)
     certificate = progressive_certificate(
-        *padded_losses(losses), bets, delta=task.delta, low=low, high=high
+        *padded_losses(losses), bets, delta=task.delta, q=q, low=low, high=high
     )
     certificates = jax.tree.map(stack, certificate)
     rows = joined_rows(*(stage.rows for stage in stages)) - len(cast(Data, task.fit)[1])
@@ -177,7 +180,7 @@ def _outcome(problem: Problem, walk: Walk) -> Outcome:
     solved = dataclasses.replace(
         problem,
         family=Family([member], [f"average of {len(stages)} stage{'s' * (len(stages) > 1)}"]),
-        weights=np.ones(1),
+        weights=stack(q),
         certifying_rows=rows
         if problem.certifying_rows is None
         else take_rows(problem.certifying_rows, rows),

@@ -12,6 +12,8 @@ from boundjax._classes.blends.members import Members, fit_members, outputs_on, w
 from boundjax._classes.blends.stacking import Record
 from boundjax._contracts.capabilities import on_host
 from boundjax._contracts.outputs import losses_of
+from boundjax._contracts.protocols import Data
+from boundjax._data.extras import Extras
 from boundjax._data.losses import unit_losses
 from boundjax._data.problem import Problem
 from boundjax._data.split import Shuffle
@@ -114,13 +116,23 @@ def _shares(stages: list[Stage]) -> list[float]:
     return [size / sum(sizes) for size in sizes]
 
 
-def refuse_changed_models(stages: list[Stage], longest: int) -> None:
-    """Raise if a plain Python model no longer gives what it gave when it was scored."""
-    for stage in stages:
+def refuse_changed_models(problem: Problem, stages: list[Stage], longest: int) -> None:
+    """Raise if a plain Python model gives other outputs than were scored, on the user's rows."""
+    first = len(cast(Data, problem.task.fit)[1])
+    unjoined = dataclasses.replace(
+        problem,
+        task=(task := dataclasses.replace(problem.task, fit=problem.task.certify)),
+        raw=task
+        if problem.raw is problem.task
+        else dataclasses.replace(problem.raw, fit=problem.raw.certify),
+        _fit_extras=Extras(),
+    )
+    for stage in (stage for stage in stages if any(on_host(part.member) for part in stage.parts)):
+        block = on_rows(unjoined, stage.rows[:1] - first, stage.rows - first, 0)
         for part, scored in zip(stage.parts, stage.outputs, strict=True):
             if not on_host(part.member):
                 continue
-            found = outputs_on(stage.block, part.member, part.fit, longest)
+            found = outputs_on(block, part.member, part.fit, longest)
             if not same_values(found, scored, rounding_tolerance(scored, 1e-4)).all():
                 raise ValueError(
                     f"A model of {printable(stage.block.family.names[part.source])} changed after "

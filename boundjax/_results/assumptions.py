@@ -2,12 +2,9 @@
 
 from collections.abc import Iterable
 
-import jax
-
 from boundjax._contracts.capabilities import uses_floats
-from boundjax._numerics.pytrees import is_traced
 from boundjax._numerics.settings import float_dtype
-from boundjax.losses import Loss
+from boundjax.losses import Loss, range_text
 from boundjax.measures import Measure
 
 
@@ -21,8 +18,8 @@ def assumptions_for(
         sentences.append(f"{clipped} are clipped to {range_text(loss)}.")
     elif reads == "scores":
         sentences.append(
-            "A row's score is the log odds of the positive label, from `outputs`. For a "
-            "CertifiedSearch it is from decision_function or, failing that, predict_proba."
+            "A row's score is what `log_odds` gives for the positive label. For a CertifiedSearch "
+            "on two labels, it is from decision_function or, failing that, predict_proba."
         )
     elif loss is not None and loss.labels is not None and reads == "losses":
         sentences.append(
@@ -38,10 +35,3 @@ def precision_assumption() -> str:
         f"A JAX model is run on each row by itself, in {float_dtype()} and at full precision. To "
         'run its weights yourself, do so under jax.default_matmul_precision("highest").'
     )
-
-
-def range_text(loss: Loss) -> str:
-    # Under `jit`, even known ends would come out traced.
-    with jax.ensure_compile_time_eval():
-        ends = None if is_traced(loss) else loss.target_range
-    return "the loss's range" if ends is None else "[{:g}, {:g}]".format(*map(float, ends))

@@ -14,13 +14,16 @@ from boundjax._contracts.outputs import (
     Reading,
     as_spelled,
     decoded,
+    log_odds,
     outputs_of,
     read_outputs,
 )
 from boundjax._contracts.protocols import ModelClass
 from boundjax._data.arrays import unpack_pair
-from boundjax._data.extras import measured
+from boundjax._data.extras import measured, refuse_mask
 from boundjax._data.features import Features
+from boundjax._data.suspicions import warn_if_reused
+from boundjax._data.tables import in_column_order
 from boundjax._data.targets import encoded
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.messages import printable
@@ -171,6 +174,14 @@ class Selection:
         """The chosen model's scores or values, before the loss decodes them."""
         return self._run(x, lambda outputs: outputs)
 
+    def log_odds(self, x: RawInput, label: RawInput) -> jax.Array:
+        """The chosen classifier's log odds of one label. It is the score that `AUC` certifies."""
+        self._require_models()
+        if (labels := cast(Loss, self.loss).labels) is None or label not in labels.values:
+            known = "none" if labels is None else labels.values[:10]
+            raise ValueError(f"{label!r} is not among the model's labels, which are {known}.")
+        return self._run(x, lambda outputs: log_odds(outputs, labels.values.index(label)))
+
     def __getitem__(self, name: str | int) -> "Selection":
         """This result with another class as the choice, given by its name or its position.
 
@@ -257,6 +268,10 @@ class Selection:
                 "Use bj.certify_predictions on labelled rows that neither model has seen."
             )
         refuse_without_triangle(loss := cast(Loss, self.loss))
+        witnesses = single_guards(self._guards, WitnessGuard)
+        kept = self._features.witness or [guard.rows for guard in witnesses]
+        if kept:
+            warn_if_reused(kept[0], in_column_order(x, self._features.columns))
         return certify_other(self.certificate, loss, self.outputs(x), predict, x, delta, groups)
 
     def simplest(self, tolerance: float, *, by: str = "empirical") -> "Selection":
@@ -326,6 +341,7 @@ class Selection:
         values = np.asarray(read_outputs(Reading.of(self._measure, loss), loss, outputs, y)[0])
         if self._measure is None:
             return float(values.mean(dtype=float))
+        refuse_mask(self._measure)
         return measured(self._measure, x, y, values, loss.labels)
 
     def _repr_html_(self) -> str | None:

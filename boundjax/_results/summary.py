@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from boundjax._numerics.messages import printable
-from boundjax._results.assumptions import range_text
 from boundjax._results.table import Row, Summary
 from boundjax.bounds import claim_of, mirrored, theorem_name
-from boundjax.losses import risk_name
+from boundjax.losses import clipping_text, risk_name
 
 if TYPE_CHECKING:
     from boundjax._results.selection import Selection
@@ -45,14 +44,12 @@ def summarised(result: "Selection") -> Summary:
         # A measure such as precision counts only some rows, and others for each class.
         count = f"{len(result.certifying_rows):,} certifying rows"
     heading = f"{printable(result.method)} on {count}, by {theorem_name(certificate.theorem)}"
-    risk, clipping = claim.subject or risk_name(result.loss), ""
-    if result.loss is not None and result.loss.target_range is not None:
-        clipping = f" (with values clipped to {range_text(result.loss)})"
+    risk = claim.subject or risk_name(result.loss)
     return Summary(
         heading,
         rows,
         int(result.index),
-        certificate.sentence(risk + clipping),
+        certificate.sentence(risk + clipping_text(result.loss)),
         f"shortfall in {risk}" if claim.is_score else risk,
         terms,
         result.notes,

@@ -15,13 +15,13 @@ from boundjax._data.extras import read_groups
 from boundjax._data.features import batch_fault, first_rows, share_changed_by_batch
 from boundjax._data.losses import padded_losses, unit_losses
 from boundjax._data.predictions import as_outputs
-from boundjax._data.tables import as_array, row_count
+from boundjax._data.tables import as_array, refuse_reordered, row_count
 from boundjax._numerics.labels import UNKNOWN, Labels
 from boundjax._numerics.pytrees import Array, RawInput, Scalar
 from boundjax._numerics.requirements import enforce, probability
-from boundjax._results.assumptions import assumptions_for, range_text
+from boundjax._results.assumptions import assumptions_for
 from boundjax.bounds import Certificate, by_group, claim_of, restated, transfer_certificate
-from boundjax.losses import Brier, Loss, Pinball, label_scores, risk_name
+from boundjax.losses import Brier, Loss, Pinball, clipping_text, label_scores, risk_name
 
 Predict = Callable[[RawInput], RawInput]
 
@@ -40,6 +40,7 @@ def certify_other(
     # The two levels are added as they were typed, so that 0.05 and 0.05 print as 90%.
     levels = [decimal.Decimal(str(np.asarray(each))) for each in (first.delta, delta)]
     enforce([(sum(levels) < 1, "delta and the result's own δ must sum to under 1. Lower delta.")])
+    refuse_reordered("groups", groups, x)
     is_grouped = claim_of(first).unit == "groups"
     if is_grouped and groups is None:
         raise ValueError("The result was certified on groups, so pass the groups= of x too.")
@@ -56,13 +57,10 @@ def certify_other(
         total_delta=float(sum(levels)),
         inequality="binomial" if distances.dtype == bool else "betting",
     )
-    clipping = ""
-    if loss.target_range is not None:
-        clipping = f" (with values clipped to {range_text(loss)})"
     spent = "{:g} + {:g} = {:g}".format(*map(float, (*levels, sum(levels))))
     certificate = restated(
         certificate.assuming(*assumptions_for(loss)),
-        subject=f"the other model's true {risk_name(loss)}{clipping}",
+        subject=f"the other model's true {risk_name(loss)}{clipping_text(loss)}",
         proviso=f", provided that x is new to both models. The total δ is {spent}",
     )
     return certificate if groups is None else by_group(certificate)

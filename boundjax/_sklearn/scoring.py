@@ -4,14 +4,14 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple, cast
 
+import jax.numpy as jnp
 import numpy as np
 from sklearn import metrics
 
 from boundjax._classes.learner import Learner
-from boundjax._contracts.outputs import Reading, read_outputs
+from boundjax._contracts.outputs import Reading, log_odds, read_outputs
 from boundjax._data.estimators import call_on_rows
 from boundjax._data.extras import measured
-from boundjax._data.tables import row_count
 from boundjax._data.targets import encoded
 from boundjax._numerics.labels import Labels
 from boundjax._numerics.pytrees import RawInput
@@ -104,13 +104,13 @@ def response(learner: Learner, estimator: RawInput, x: RawInput, reading: Readin
     """An estimator's outputs or, for a ranking, the very scores that scikit-learn would rank by."""
     if reading.reads != "scores":
         return np.asarray(learner.apply(estimator, x))
-    positive = cast(Labels, learner.labels).values[cast(int, reading.positive)]
-    if positive not in (known := list(estimator.classes_)):
-        return np.zeros(row_count(x))
+    labels, position = cast(Labels, learner.labels), cast(int, reading.positive)
+    if len(labels) > 2 or len(estimator.classes_) < 2:
+        # One label's own score says little among many, as they may all rise together.
+        return np.asarray(log_odds(jnp.asarray(learner.apply(estimator, x)), position))
     method = getattr(estimator, "decision_function", None) or estimator.predict_proba
     scores = np.asarray(call_on_rows(method, x), float)
-    column = known.index(positive)
-    return scores[:, column] if scores.ndim == 2 else scores * (2 * column - 1)
+    return scores[:, position] if scores.ndim == 2 else scores * (2 * position - 1)
 
 
 def measured_score(

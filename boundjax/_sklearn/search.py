@@ -26,7 +26,7 @@ from boundjax._contracts.outputs import Reading, losses_of
 from boundjax._contracts.protocols import Data, ModelClass
 from boundjax._data.arrays import as_targets
 from boundjax._data.estimators import seed_from
-from boundjax._data.extras import read_groups
+from boundjax._data.extras import Scoring, read_groups, refuse_mask, refuse_misaligned
 from boundjax._data.problem import Problem
 from boundjax._data.split import Split
 from boundjax._data.tables import take_rows
@@ -172,6 +172,13 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         training only: the certified risk is unweighted.
         """
         self._check_arguments()
+        refuse_misaligned(
+            Scoring(
+                self.scoring if isinstance(self.scoring, Measure) else None, params.get("groups")
+            ),
+            X,
+            y,
+        )
         y = checked_targets(self, y, classifies=is_classifier(self))
         X, y = indexable(X, y)
         key = key_from(self.random_state)
@@ -273,7 +280,11 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
 
     @property
     def score_bound_(self) -> float:
-        """The least that the chosen model's true score can be. It is NaN if the score is R²."""
+        """The least that the chosen model's true score can be.
+
+        As with `bound_`, a regression's targets count as clipped to the loss's range. It is NaN for
+        R², and if unclipped targets have already pulled `best_score_` below it.
+        """
         check_is_fitted(self)
         result = self.selection_
         if result.score_bound is not None:
@@ -284,7 +295,7 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         if loss.is_zero_one:
             return 1 - self.bound_
         is_r2 = self.scoring is None and self.loss is None
-        return np.nan if is_r2 else -self.bound_
+        return np.nan if is_r2 or self.best_score_ < -self.bound_ else -self.bound_
 
     @property
     def classes_(self) -> np.ndarray:
@@ -356,9 +367,10 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         """The score of the outputs for x, which has these positions among the rows of the split."""
         loss, measure = cast(Loss, self.selection_.loss), self.selection_._measure
         if measure is not None:
-            measure = (
-                measure if rows is None else _on_rows(measure, rows, self.selection_.total_rows)
-            )
+            if rows is None:
+                refuse_mask(measure)
+            else:
+                measure = _on_rows(measure, rows, self.selection_.total_rows)
             return measured_score(self.scoring, cast(Measure, measure), loss, outputs, x, y)
         if loss.error_power is not None and (self.scoring is not None or self.loss is None):
             # These are scikit-learn's scores of `predict`, so the targets are not clipped.

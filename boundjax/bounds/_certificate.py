@@ -143,6 +143,12 @@ class Certificate:
             text += " for a random row of a new group"
         if self._claim is not None and n:
             text += f" ({n:,} {claim.unit.removesuffix('s') if n == 1 else claim.unit})"
+        if (cap := self.inputs.get("heaviest")) is not None and n:
+            text += (
+                ", with each label's weights cut to the heaviest among its rows"
+                if np.ndim(cap)
+                else f", with weights cut to {float(cap):g}, the heaviest among those"
+            )
         if float(self.bound) >= float(self.high):
             why = "the score is never lower" if claim.is_score else "the loss is never larger"
             is_short = claim.shortage is not None and (n == 0 or float(self.bound) == np.inf)

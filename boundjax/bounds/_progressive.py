@@ -80,7 +80,14 @@ def weigh_bets(
 
 @compiled()
 def progressive_certificate(
-    losses: Array, n: int, bets: jax.Array, *, delta: ArrayLike, low: ArrayLike, high: ArrayLike
+    losses: Array,
+    n: int,
+    bets: jax.Array,
+    *,
+    delta: ArrayLike,
+    q: ArrayLike = 1.0,
+    low: ArrayLike,
+    high: ArrayLike,
 ) -> Certificate:
     """Certify the stages' average from the first n losses, with weights from `weigh_bets`."""
     empirical, summary, valid = summarise_losses(losses, n, low, high, "betting")
@@ -89,6 +96,7 @@ def progressive_certificate(
         empirical,
         n=n,
         delta=delta,
+        q=q,
         low=low,
         high=high,
         stakes=as_float(_STAKES),
@@ -102,13 +110,14 @@ def _from_summary(
     *,
     n: ArrayLike,
     delta: ArrayLike,
+    q: ArrayLike,
     low: ArrayLike,
     high: ArrayLike,
     histogram: jax.Array,
     stakes: jax.Array,
     bets: jax.Array,
 ) -> Certificate:
-    setting = check(empirical, n, delta, 1.0, low, high)
+    setting = check(empirical, n, delta, q, low, high)
     usable = (bets > 0).all() & ((stakes > 0) & (stakes < 1)).all()
     setting = setting.requiring((usable, Status.BAD_HYPERPARAMETER))
     weights, _ = lower_shares(bets, usable)
@@ -117,9 +126,9 @@ def _from_summary(
     return setting.certificate(
         "P1",
         bound,
-        inputs={"histogram": histogram, "stakes": stakes, "bets": bets},
+        inputs={"q": as_float(q), "histogram": histogram, "stakes": stakes, "bets": bets},
         terms={"confidence": bound - setting.empirical},
-        shares={"the average": setting.delta},
+        shares={"the average": setting.q * setting.delta},
         assumptions=[_STAGES, _CONVEX],
     )
 

@@ -7,7 +7,9 @@ its targets are the labels' indices; `select` makes those from the labels as you
 
 from boundjax._numerics.exports import publish
 from boundjax.losses._base import Loss
+from boundjax.losses._base import clipping_text as clipping_text
 from boundjax.losses._base import label_scores as label_scores
+from boundjax.losses._base import range_text as range_text
 from boundjax.losses._base import risk_name as risk_name
 from boundjax.losses._bounded import Bounded
 from boundjax.losses._classification import (

@@ -2,14 +2,14 @@
 
 import abc
 import dataclasses
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, cast
 
 import jax
 import jax.numpy as jnp
 
 from boundjax._numerics.integers import unwrapped
 from boundjax._numerics.labels import Labels
-from boundjax._numerics.pytrees import Scalar, is_outdated, pytree, static
+from boundjax._numerics.pytrees import Scalar, is_outdated, is_traced, pytree, static
 from boundjax._numerics.requirements import Requirement
 
 # A subclass that overrides any of these methods is another function of the outputs.
@@ -123,3 +123,16 @@ def risk_name(loss: Loss | None) -> str:
         return "risk"
     names = {1: "mean absolute error", 2: "mean squared error"}
     return "error rate" if loss.is_zero_one else names.get(loss.error_power or 0, "risk")
+
+
+def range_text(loss: Loss) -> str:
+    # Under `jit`, even known ends would come out traced.
+    with jax.ensure_compile_time_eval():
+        ends = None if is_traced(loss) else loss.target_range
+    return "the loss's range" if ends is None else "[{:g}, {:g}]".format(*map(float, ends))
+
+
+def clipping_text(loss: Loss | None) -> str:
+    """What must follow the name of a loss's mean, if the loss clips the values."""
+    clips = loss is not None and loss.target_range is not None
+    return f" (with values clipped to {range_text(cast(Loss, loss))})" if clips else ""

@@ -15,6 +15,8 @@ from boundjax._numerics.pytrees import (
     Array,
     RawInput,
     Scalar,
+    defining_class,
+    is_ours,
     is_outdated,
     is_traced,
     pytree,
@@ -23,7 +25,9 @@ from boundjax._numerics.pytrees import (
 from boundjax._numerics.requirements import Requirement
 from boundjax.bounds import Certificate, by_group, restated
 
-_KNOWN_LABELS = "The set of labels is known in advance. A label with no rows counts at its worst."
+_KNOWN_LABELS = (
+    "There are no labels but those that were listed or seen. One with no rows counts at its worst."
+)
 _SEEN_CAP = (
     "No largest weight was stated, so the claim is for weights that are cut to the heaviest among "
     "the rows that count. It leaves out the extra weight of any heavier row."
@@ -127,6 +131,11 @@ def measure_requirements(measure: Measure, *, grouped: bool, weighted: bool) -> 
     return [
         *measure.requirements(),
         (
+            measure.reads in ("labels", "scores", "values")
+            or is_ours(defining_class(type(measure), "reads")),
+            "reads must be 'labels', 'scores' or 'values'. For a mean loss, use Subgroup.",
+        ),
+        (
             measure.takes_groups or not grouped,
             "there is no proof for it on rows that come in groups. Keep one random row of each "
             "group and leave out groups=, or use a loss or a measure such as Recall or FScore.",
@@ -152,7 +161,6 @@ def certify_measure(measure: Measure, rows: Observations, delta: Scalar, q: Scal
     if "is_label" in certificate.inputs:
         certificate = certificate.assuming(_KNOWN_LABELS)
     if rows.weights is not None and rows.max_weight is None:
-        certificate = restated(certificate, proviso=", with weights cut to the heaviest seen")
         certificate = certificate.assuming(_SEEN_CAP)
     elif rows.weights is not None:
         certificate = certificate.assuming("No row can have a weight above max_weight.")

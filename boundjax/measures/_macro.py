@@ -28,7 +28,8 @@ class BalancedAccuracy(Measure):
     A label with no rows is left out of the empirical value, and has a recall of 0 in the bound.
 
     >>> y, called = [1] * 100 + [0] * 900, [1] * 90 + [0] * 900 + [1] * 10
-    >>> print(bj.certify_predictions(y, called, bj.measures.BalancedAccuracy()).sentence())
+    >>> measure = bj.measures.BalancedAccuracy()
+    >>> print(bj.certify_predictions(y, called, measure, labels=2).sentence())
     With confidence 95%, balanced accuracy is at least 0.9017 (1,000 rows).
     """
 
@@ -48,7 +49,7 @@ class MacroF1(Measure):
     A label with no rows is left out of the empirical value, and has an F1 of 0 in the bound.
 
     >>> y, called = [1] * 100 + [0] * 900, [1] * 90 + [0] * 900 + [1] * 10
-    >>> print(bj.certify_predictions(y, called, bj.measures.MacroF1()).sentence())
+    >>> print(bj.certify_predictions(y, called, bj.measures.MacroF1(), labels=2).sentence())
     With confidence 95%, macro F1 is at least 0.9144 (1,000 rows).
     """
 
@@ -86,12 +87,13 @@ def _certify(rows: Observations, n: int, delta: Scalar, q: Scalar, *, is_f1: boo
 
 def _numbered(rows: Observations) -> tuple[Observations, jax.Array, Flag]:
     """The rows with labels numbered from 0, which numbers are in use, and whether all had room."""
+    # A classifier has at least two labels, even if only one of them was seen.
     if rows.labels is not None:
-        return rows, jnp.ones(len(rows.labels), bool), True
+        return rows, jnp.ones(max(len(rows.labels), 2), bool), True
     both = unfolded(jnp.stack([rows.y, rows.predictions]))
     _, numbers = jnp.unique(both, return_inverse=True, size=_MOST_UNLISTED)
     y, predictions = numbers.reshape(2, -1)
-    last = numbers.max()
+    last = jnp.maximum(numbers.max(), 1)
     numbered = dataclasses.replace(rows, y=y, predictions=predictions)
     return numbered, jnp.arange(_MOST_UNLISTED) <= last, last < _MOST_UNLISTED
 

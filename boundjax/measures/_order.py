@@ -94,7 +94,7 @@ class ErrorQuantile(Measure):
 
     def certify(self, rows: Observations, *, delta: Scalar, q: Scalar) -> Certificate:
         rows, n = padded_rows(rows)
-        y, predictions = cast(tuple[jax.Array, jax.Array], (rows.y, rows.predictions))
+        y, predictions = (cast(jax.Array, 1.0 * side) for side in (rows.y, rows.predictions))
         # Either side may have been rounded on its way here, which must not make an error smaller.
         rounding = sum(abs(side) * (jnp.finfo(side.dtype).eps / 2) for side in (y, predictions))
         return _certify_quantile(abs(predictions - y) + rounding, n, self.share, delta, q)

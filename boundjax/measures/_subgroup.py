@@ -12,7 +12,7 @@ from boundjax._numerics.pytrees import Array, RawInput, Scalar, is_traced, pytre
 from boundjax._numerics.requirements import Requirement
 from boundjax._numerics.rounding import as_float, to_unit
 from boundjax.bounds import Certificate
-from boundjax.losses import Loss, risk_name
+from boundjax.losses import ClippedLoss, Loss, clipping_text, risk_name
 from boundjax.measures._base import Observations
 from boundjax.measures._ratio import Ratio
 
@@ -41,11 +41,14 @@ class Subgroup(Ratio):
     is_score: ClassVar[bool] = False
     takes_groups: ClassVar[bool] = True
     _article: ClassVar[str] = "the "
+    # The mask as it was given, whose index shows whether its rows are in the data's order.
+    _source: ClassVar[RawInput] = None
 
     def __post_init__(self) -> None:
         if self.where is not None and not callable(self.where):
             # A static field cannot hold an array, so a mask moves to one that can.
             object.__setattr__(self, "_mask", _as_mask(self.where))
+            object.__setattr__(self, "_source", self.where)
             object.__setattr__(self, "where", None)
 
     def requirements(self) -> list[Requirement]:
@@ -73,7 +76,9 @@ class Subgroup(Ratio):
 
     def describe(self) -> str:
         is_everyone = self.where is None and self._mask is None
-        return risk_name(self.loss) + ("" if is_everyone else " in the subgroup")
+        where = "" if is_everyone else " in the subgroup"
+        has_range = not isinstance(self.loss, ClippedLoss) or self.loss.has_ends
+        return risk_name(self.loss) + where + (clipping_text(self.loss) if has_range else "")
 
     def _range(self) -> tuple[Scalar, Scalar]:
         return cast(Loss, self.loss).range

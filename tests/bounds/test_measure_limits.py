@@ -52,7 +52,7 @@ def test_a_weighted_bound_is_where_the_wealth_reaches_its_level(rate, stated):
     assert _ratios._WEIGHTS.sum() == pytest.approx(1, abs=1e-12)
     assert exact <= certificate.bound <= exact * 1.002
     assert certificate.empirical == pytest.approx(np.average(errors, weights=weights), rel=1e-4)
-    assert ("cut to the heaviest" in certificate.sentence()) == (stated is None)
+    assert (f"cut to {weights.max():.4f}"[:-1] in certificate.sentence()) == (stated is None)
 
 
 def test_group_means_are_rounded_the_right_way_however_large_a_group_is():

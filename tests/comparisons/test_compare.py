@@ -134,7 +134,7 @@ def test_under_jit_and_vmap_bad_values_give_a_vacuous_result_with_its_status():
         (lambda: bj.difference([0, 2], [0, 1]), r"a\[1\] is 2.*Set low and high"),
         (lambda: bj.difference([0, 1], [0, 1, 1]), "same rows"),
         (lambda: bj.difference(ERRORS, ERRORS), "a has shape.*bj.compare"),
-        (lambda: bj.difference(pd.Series([0, 1]), pd.Series([0, 1])[::-1]), "different orders"),
+        (lambda: bj.difference(pd.Series([0, 1]), pd.Series([0, 1])[::-1]), "another order"),
         (lambda: bj.difference([0], [1], delta=5), "delta"),
         (lambda: bj.compare([[0, 1], [np.inf, 1]], model_axis=0), r"losses\[1, 0\] is NaN or inf"),
         (lambda: bj.compare(ERRORS, model_axis=2), "model_axis"),
