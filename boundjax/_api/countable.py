@@ -78,6 +78,11 @@ def select_countable(
             "select_countable runs outside jit, and takes a method that certifies each class by "
             "itself, such as bj.SRM(), or bj.Holdout() with no folds."
         )
+    if options.get("measure") is not None or options.get("weights") is not None:
+        raise ValueError(
+            "select_countable cannot tell when to stop under a measure or weights. Pass a finite "
+            "family to bj.select."
+        )
     given = map(classes, itertools.count()) if callable(classes) else iter(classes)
     source = map(as_model_class, itertools.islice(given, max_classes))
     block = list(itertools.islice(source, _CLASSES_AT_ONCE))

@@ -97,10 +97,8 @@ def certify_predictions(
     if isinstance(measure, Loss) and weights is None:
         low, high = loss.range
         certificate = certify(rows.predictions, delta=delta, q=q, low=low, high=high, groups=groups)
-        certificate, extras_valid = (
-            restated(certificate, subject=f"the {chosen.describe()}"),
-            cast(Flag, True),
-        )
+        certificate = restated(certificate, subject=f"the {chosen.describe()}")
+        extras_valid: Flag = True
     else:
         (extras,), extras_valid = read_extras(scoring, [x], [len(y)])
         rows = dataclasses.replace(rows, max_weight=max_weight, **extras._asdict())

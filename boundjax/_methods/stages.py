@@ -96,9 +96,10 @@ class Walk:
         """The loss of the parts' average on each of the block's rows, or groups."""
         loss, y = block.task.loss, block.task.certify[1]
         if is_traced(outputs, y, [part.weight for part in parts], loss) or under_jit():
-            return losses_of(loss, averaged(parts, outputs, loss), y)[0]
-        *padded, targets = (with_padding(a, padded_length(self.longest)) for a in (*outputs, y))
-        losses = np.asarray(losses_of(loss, averaged(parts, padded, loss), targets)[0])
+            losses: Array = losses_of(loss, averaged(parts, outputs, loss), y)[0]
+        else:
+            *padded, targets = (with_padding(a, padded_length(self.longest)) for a in (*outputs, y))
+            losses = np.asarray(losses_of(loss, averaged(parts, padded, loss), targets)[0])
         return unit_losses(losses[: len(y)], block._extras.groups, *loss.range)
 
 

@@ -2,6 +2,7 @@
 
 import pickle
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -164,3 +165,11 @@ def test_bad_input_names_its_cause(given, message):
     usual = {"family": [LinearRegression()], "data": (X, Y), "method": TWO, "loss": WIDE}
     with pytest.raises(ValueError, match=message):
         bj.select(**usual | given)
+
+
+def test_groups_count_as_groups_when_a_hyperparameter_is_traced():
+    def count(penalty):
+        options = {"method": bj.Progressive(stages=1), "loss": WIDE, "groups": np.arange(200) // 4}
+        return bj.select([bj.Ridge(penalty)], (X, Y), **options).certificate.n
+
+    assert jax.vmap(count)(jnp.ones(1)).tolist() == [40]
