@@ -32,6 +32,7 @@ from boundjax._numerics.keys import library_key
 from boundjax._numerics.labels import UNKNOWN
 from boundjax._numerics.pytrees import (
     Array,
+    array_module,
     defining_class,
     is_ours,
     is_traced,
@@ -40,6 +41,7 @@ from boundjax._numerics.pytrees import (
     under_jit,
 )
 from boundjax._numerics.requirements import Requirement, enforce, probability, whole
+from boundjax._numerics.status import Status, first_fault
 from boundjax.bounds import by_group, progressive_certificate, weigh_bets
 from boundjax.losses import Loss
 
@@ -174,6 +176,9 @@ def _outcome(problem: Problem, walk: Walk) -> Outcome:
     certificate = progressive_certificate(
         *padded_losses(losses), bets, delta=task.delta, q=q, low=low, high=high
     )
+    # Under `jit`, a stage whose every model diverged has no weights, and is not in the average.
+    has_weights = array_module(params["weights"]).isfinite(params["weights"]).all()
+    certificate = certificate.voided(first_fault((has_weights, Status.FIT_FAILED)))
     certificates = jax.tree.map(stack, certificate)
     rows = joined_rows(*(stage.rows for stage in stages)) - len(cast(Data, task.fit)[1])
     member = Stages(problem.family.members, names=names)

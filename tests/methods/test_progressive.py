@@ -173,3 +173,24 @@ def test_groups_count_as_groups_when_a_hyperparameter_is_traced():
         return bj.select([bj.Ridge(penalty)], (X, Y), **options).certificate.n
 
     assert jax.vmap(count)(jnp.ones(1)).tolist() == [40]
+
+
+@bj.extend.pytree
+class Fragile:
+    """It is sure of the second label, but diverges on more than 100 rows."""
+
+    def fit(self, data, *, loss, key):
+        return jnp.float32(9 if len(data[1]) <= 100 else np.nan)
+
+    def apply(self, score, x):
+        return score + 0 * x[:, 0]
+
+
+def test_under_jit_a_stage_with_no_model_voids_the_certificate():
+    # The true risk is nearly 1. To score the empty stage as a coin would certify about 0.7.
+    def certify(x):
+        data = x, np.zeros(200, int)
+        return bj.select([Fragile()], data, method=TWO, loss=Brier(), labels=2).certificate
+
+    certificate = jax.jit(certify)(X)
+    assert (certificate.status, certificate.bound) == (bj.Status.FIT_FAILED, 1)
