@@ -123,11 +123,7 @@ def select_losses(
     >>> int(bj.select_losses(errors, model_axis=0).index)
     1
     """
-    enforce([one_of("model_axis", model_axis, (0, 1, -1, -2))])
-    by_column = model_axis in (1, -1)
-    refuse_reordered("groups", groups, losses if by_column else None)
-    if names is None and (table := as_table(losses)) is not None:
-        names = table.columns if by_column else nw.maybe_get_index(table)
+    by_column, names = read_layout(losses, model_axis, names, groups)
     low, high = unwrapped(low), unwrapped(high)
     losses, inequality = checked_losses(losses, 2, delta, low, high, inequality, groups is not None)
     losses = losses.T if by_column else losses
@@ -147,6 +143,18 @@ def select_losses(
     return reported(choose_from(outcome, names, weights, "Holdout"))
 
 
+def read_layout(
+    losses: RawInput, model_axis: int, names: Iterable[str] | None, groups: RawInput
+) -> tuple[bool, Iterable[str] | None]:
+    """Whether a matrix has a column for each model, and the names given or found in its labels."""
+    enforce([one_of("model_axis", model_axis, (0, 1, -1, -2))])
+    by_column = model_axis in (1, -1)
+    refuse_reordered("groups", groups, losses if by_column else None)
+    if names is None and (table := as_table(losses)) is not None:
+        names = table.columns if by_column else nw.maybe_get_index(table)
+    return by_column, names
+
+
 def losses_by_group(
     losses: Array, groups: RawInput, low: Scalar, high: Scalar
 ) -> tuple[Array, jax.Array | None]:
@@ -154,9 +162,8 @@ def losses_by_group(
     if groups is None:
         return losses, None
     numbers = read_groups(groups, losses.shape[-1])
-    return unit_losses(losses, numbers, low, high), jnp.max(numbers) + 1 if is_traced(
-        numbers
-    ) else None
+    count = jnp.max(numbers) + 1 if is_traced(numbers) else None
+    return unit_losses(losses, numbers, low, high), count
 
 
 def checked_losses(
@@ -167,8 +174,14 @@ def checked_losses(
     high: Scalar,
     inequality: str,
     grouped: bool = False,
+    *,
+    name: str = "losses",
+    for_several: str = "bj.select_losses",
 ) -> tuple[Array, str]:
-    """The losses as an array with so many axes, and the inequality that suits them."""
+    """The losses as an array with so many axes, and the inequality that suits them.
+
+    The errors call the argument `name`, and point to `for_several` if it holds several models.
+    """
     enforce(
         [
             probability("delta", delta, 0.05),
@@ -179,14 +192,14 @@ def checked_losses(
     )
     losses = jnp.asarray(losses) if is_traced(losses) else unwrapped(as_array(losses))
     if losses.dtype.kind not in "biufV":
-        raise TypeError(f"losses must be numbers or booleans with no gaps, not {losses.dtype}.")
+        raise TypeError(f"{name} must be numbers or booleans with no gaps, not {losses.dtype}.")
     if losses.ndim != axes or not losses.size:
         wanted = (
-            "one model's losses, one a row (for several models, use bj.select_losses)"
+            f"one model's losses, one a row (for several models, use {for_several})"
             if axes == 1
             else "a matrix with a loss for each model and row (for one model, use bj.certify)"
         )
-        raise ValueError(f"losses has shape {losses.shape}. Pass {wanted}.")
+        raise ValueError(f"{name} has shape {losses.shape}. Pass {wanted}.")
     unit_range = is_traced(low, high) or (float(low), float(high)) == (0, 1)
     inequality = resolve_inequality(
         inequality, losses.dtype == bool and unit_range, grouped=grouped
@@ -208,7 +221,7 @@ def checked_losses(
         )
     if (wrong := wrong & np.isfinite(losses)).any():
         place = tuple(np.argwhere(wrong)[0].tolist())
-        raise ValueError(f"losses{list(place)} is {losses[place]:g}, which is {cause}")
+        raise ValueError(f"{name}{list(place)} is {losses[place]:g}, which is {cause}")
     return losses, inequality
 
 

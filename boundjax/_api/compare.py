@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
-from boundjax._api.certify import checked_losses, losses_by_group
+from boundjax._api.certify import checked_losses, losses_by_group, read_layout
 from boundjax._contracts.family import checked_names, resolve_weights
-from boundjax._data.tables import as_table, refuse_reordered
+from boundjax._data.tables import refuse_reordered
 from boundjax._numerics.integers import unwrapped
 from boundjax._numerics.pytrees import Array, RawInput, Scalar, is_traced
 from boundjax._numerics.requirements import enforce, one_of
@@ -101,16 +100,8 @@ def compare(
     >>> result.name, round(float(result.regret), 2), result.contenders.tolist()
     ('model 1', 0.01, [True, True, False])
     """
-    enforce(
-        [
-            one_of("model_axis", model_axis, (0, 1, -1, -2)),
-            one_of("higher_is_better", higher_is_better, (False, True)),
-        ]
-    )
-    by_column = model_axis in (1, -1)
-    refuse_reordered("groups", groups, losses if by_column else None)
-    if names is None and (table := as_table(losses)) is not None:
-        names = table.columns if by_column else nw.maybe_get_index(table)
+    by_column, names = read_layout(losses, model_axis, names, groups)
+    enforce([one_of("higher_is_better", higher_is_better, (False, True))])
     low, high = unwrapped(low), unwrapped(high)
     losses = _read("losses", losses, 2, delta, low, high)
     losses, unit = _by_unit(losses.T if by_column else losses, groups, low, high)
@@ -133,13 +124,9 @@ def _read(
     name: str, losses: RawInput, axes: int, delta: Scalar, low: Scalar, high: Scalar
 ) -> Array:
     """The checked losses of the argument `name`, none of which may be NaN."""
-    try:
-        losses, _ = checked_losses(losses, axes, delta, low, high, "betting")
-    except (TypeError, ValueError) as error:
-        if axes == 2 or not str(error).startswith("losses"):
-            raise
-        cause = str(error).removeprefix("losses").replace("bj.select_losses", "bj.compare")
-        raise type(error)(name + cause) from None
+    losses, _ = checked_losses(
+        losses, axes, delta, low, high, "betting", name=name, for_several="bj.compare"
+    )
     if not is_traced(losses) and not np.isfinite(losses).all():
         place = np.argwhere(~np.isfinite(losses))[0].tolist()
         raise ValueError(

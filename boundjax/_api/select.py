@@ -14,7 +14,7 @@ from boundjax._data.estimators import earlier_fits
 from boundjax._data.extras import read_scoring, refuse_misaligned
 from boundjax._data.problem import Problem, prepare
 from boundjax._data.split import Split
-from boundjax._data.targets import loss_for_measure, resolve_loss
+from boundjax._data.targets import loss_for_measure
 from boundjax._methods.gibbs import Gibbs
 from boundjax._methods.holdout import Holdout
 from boundjax._methods.method import Method
@@ -148,7 +148,7 @@ def build_problem(
     refuse_misaligned(
         scoring, *(part for side in sides if isinstance(side, tuple | list) for part in side[:2])
     )
-    loss = resolve_loss(loss_for_measure(scoring.measure, loss, family.members), ())
+    loss = loss_for_measure(scoring.measure, loss, family.members)
     if isinstance(measure, Loss) and weights is None:
         scoring = dataclasses.replace(scoring, measure=None)
     if refusal := method._refusal(scoring):

@@ -62,10 +62,7 @@ def draw_selection(summary: Summary, ax: Axes) -> Axes:
             weight = "bold" if position == chosen else "normal"
             _note(ax, format_up(row.bound), bounds[sound.index(position)], position, weight=weight)
 
-    labels = _labels(row.name for row in rows)
-    ax.set_yticks(labelled, [f"{'★ ' * (at == chosen)}{labels[at]}" for at in labelled], fontsize=9)
-    ax.get_yticklabels()[labelled.index(chosen)].set(color=_ORANGE, weight="bold")
-    ax.set_ylim(len(rows) - 0.4, -0.6)
+    _name_bars(ax, [row.name for row in rows], labelled, chosen)
     ax.set_xlim(low, low + 1.18 * (bounds.max(initial=low) - low or 1))
     ax.set_xlabel(summary.risk.replace("$", r"\$"))
     ax.set_title(textwrap.fill(summary.heading, 60), fontsize=10, loc="right", pad=22)
@@ -96,10 +93,8 @@ def draw_comparison(standings: Standings, ax: Axes) -> Axes:
         weight = "bold" if position == chosen else "normal"
         _note(ax, format_up(entries[position].regret), regrets[position], position, weight=weight)
 
-    labels = _labels(entry.name for entry in entries)
-    ax.set_yticks(labelled, [f"{'★ ' * (at == chosen)}{labels[at]}" for at in labelled], fontsize=9)
-    ax.get_yticklabels()[labelled.index(chosen)].set(color=_ORANGE, weight="bold")
-    ax.set(xlim=(0, 1.18 * (regrets.max() or 1)), ylim=(len(entries) - 0.4, -0.6))
+    _name_bars(ax, [entry.name for entry in entries], labelled, chosen)
+    ax.set_xlim(0, 1.18 * (regrets.max() or 1))
     mean = mean_name(standings.higher_is_better)
     ax.set_xlabel(f"certified regret: how far the true {mean} can be from the best")
     ax.set_title(standings.heading, fontsize=10, loc="right", pad=22)
@@ -172,6 +167,14 @@ def _axes(ax: Axes, inches: tuple[float, float]) -> Axes:
         ax = pyplot.subplots(figsize=inches, layout="constrained")[1]
         ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def _name_bars(ax: Axes, names: list[str], labelled: list[int], chosen: int) -> None:
+    """List the bars from the top down, with a star beside the chosen one."""
+    labels = _labels(names)
+    ax.set_yticks(labelled, [f"{'★ ' * (at == chosen)}{labels[at]}" for at in labelled], fontsize=9)
+    ax.get_yticklabels()[labelled.index(chosen)].set(color=_ORANGE, weight="bold")
+    ax.set_ylim(len(names) - 0.4, -0.6)
 
 
 def _labels(names: Iterable[str]) -> list[str]:
