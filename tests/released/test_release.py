@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from released import make_release
-from released.make_fixtures import SUPPLIED, observed
+from released.make_fixtures import SUPPLIED
+from released.make_release import observed
 
 import boundjax as bj
 
 HERE = Path(__file__).parent
-RELEASE = HERE / "e90f231"
-EXPECTED = json.loads((RELEASE / "expected.json").read_text())
+RELEASES = ["e90f231", "b497bf8"]
+EXPECTED = {name: json.loads((HERE / name / "expected.json").read_text()) for name in RELEASES}
 
 # Their default for `memory` is `None`, which on a CPU stands for the released number.
 MEMORY_BY_DEVICE = {
@@ -25,9 +26,9 @@ MEMORY_BY_DEVICE = {
 pytestmark = pytest.mark.filterwarnings("ignore:Trying to unpickle")
 
 
-def unpickled(name):
-    with zipfile.ZipFile(RELEASE / "saved.zip") as archive:
-        return pickle.loads(archive.read(f"{name}.pickle"))
+def saved(release, name):
+    with zipfile.ZipFile(HERE / release / "saved.zip") as archive:
+        return archive.read(name)
 
 
 def assert_same(found, expected):
@@ -42,28 +43,46 @@ def test_a_version_1_file_loads(name):
     assert_same(found, json.loads((HERE / "version_1" / f"{name}.json").read_text()))
 
 
-@pytest.mark.parametrize("name", ["votes", "exact"])
-def test_a_released_file_loads(name):
-    loaded = bj.load(RELEASE / f"{name}.bjx", **make_release.FAMILIES.get(name, {}))
-    assert_same(observed(loaded), EXPECTED[name])
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [
+        (release, path.stem)
+        for release in RELEASES
+        for path in sorted(HERE.glob(f"{release}/*.bjx"))
+    ],
+)
+def test_a_released_file_loads(release, name):
+    loaded = bj.load(HERE / release / f"{name}.bjx", **make_release.FAMILIES.get(name, {}))
+    assert_same(observed(loaded), EXPECTED[release][name])
 
 
-@pytest.mark.parametrize("name", EXPECTED)
-def test_a_released_pickle_opens_and_can_be_pickled_again(name):
-    opened = unpickled(name)
-    observe = observed if isinstance(opened, bj.Selection) else make_release.observed_estimator
-    assert_same(observe(opened), EXPECTED[name])
-    assert_same(observe(pickle.loads(pickle.dumps(opened))), EXPECTED[name])
+@pytest.mark.parametrize(
+    ("release", "name"), [(release, name) for release in RELEASES for name in EXPECTED[release]]
+)
+def test_a_released_pickle_opens_and_can_be_pickled_again(release, name):
+    opened = pickle.loads(saved(release, f"{name}.pickle"))
+    assert_same(observed(opened), EXPECTED[release][name])
+    assert_same(observed(pickle.loads(pickle.dumps(opened))), EXPECTED[release][name])
+    assert str(opened)
 
 
-def test_the_other_public_objects_unpickle():
-    for old, new in zip(unpickled("parts"), make_release.parts(), strict=True):
+@pytest.mark.parametrize("name", ["gaussian", "draw", "f1", "other", "vote", "tandem"])
+def test_a_released_certificate_is_read_from_json(name):
+    certificate = bj.Certificate.from_json(saved("b497bf8", f"{name}.json").decode())
+    assert_same(observed(certificate), EXPECTED["b497bf8"][name])
+
+
+@pytest.mark.parametrize(("release", "count"), [("e90f231", 14), ("b497bf8", 20)])
+def test_the_other_public_objects_unpickle(release, count):
+    released = pickle.loads(saved(release, "parts.pickle"))
+    for old, new in zip(released, make_release.parts()[:count], strict=True):
         assert type(old) is type(new) and repr(old) == repr(new)
 
 
-def test_no_public_name_or_argument_is_lost():
+@pytest.mark.parametrize("release", RELEASES)
+def test_no_public_name_or_argument_is_lost(release):
     today = make_release.surface()
-    for path, released in json.loads((RELEASE / "surface.json").read_text()).items():
+    for path, released in json.loads((HERE / release / "surface.json").read_text()).items():
         assert path in today
         if released is not None:
             if path in MEMORY_BY_DEVICE:
@@ -78,9 +97,10 @@ def test_no_public_name_or_argument_is_lost():
             assert all(default is not None for *_, default in added), path
 
 
-def test_the_released_examples_of_extensions_run(capsys):
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_released_examples_of_extensions_run(release, capsys):
     namespace = {"__name__": "__main__"}
-    text = (RELEASE / "extending.txt").read_text("utf-8")
+    text = (HERE / release / "extending.txt").read_text("utf-8")
     for block in re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
         exec(block, namespace)
     assert capsys.readouterr().out.count("* Disc(radius=1)") == 2
