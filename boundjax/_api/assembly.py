@@ -8,20 +8,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from boundjax._api.clipping import with_clipping
 from boundjax._api.notes import training_notes
 from boundjax._classes.blends.blend import Stages
 from boundjax._classes.learner import Learner
 from boundjax._contracts.outputs import Reading, outputs_of, portable, read_outputs
 from boundjax._contracts.protocols import ModelClass
+from boundjax._data.copies import IF_REAL
 from boundjax._data.features import Features
 from boundjax._data.losses import unit_losses
 from boundjax._data.problem import Problem
+from boundjax._data.tables import take_rows
 from boundjax._fitting.batches import stack
 from boundjax._fitting.runs import statuses_before_fitting
 from boundjax._methods.method import Method, Outcome
-from boundjax._methods.validation import observed
+from boundjax._methods.validation import observed, without_copies
 from boundjax._numerics.messages import error_text, printable, warn
-from boundjax._numerics.pytrees import Array, PyTree, is_ours, is_traced
+from boundjax._numerics.pytrees import Array, PyTree, defining_class, is_ours, is_traced
 from boundjax._numerics.status import Status, first_fault
 from boundjax._results.assumptions import assumptions_for
 from boundjax._results.comparison import Comparison
@@ -59,6 +62,12 @@ class Interrupted(KeyboardInterrupt):
 def assemble(problem: Problem, method: Method, outcome: Outcome) -> Selection:
     """Void every class that must not be certified, whatever the method says, and then choose."""
     problem = outcome._solved or problem
+    counted = problem._counted
+    if counted is not None and "copies" not in outcome.certificates.inputs:
+        raise ValueError(
+            f"The table holds copied rows, which {type(method).__name__} does not allow for. Drop "
+            f"the copies, or use a built-in method. {IF_REAL}"
+        )
     classes, loss = outcome.classes, problem.task.loss
     fits = tuple(map(portable, classes, outcome.fits))
     # A user's method may define the empirical risk differently, so it is not scored again.
@@ -78,19 +87,22 @@ def assemble(problem: Problem, method: Method, outcome: Outcome) -> Selection:
         skipped = np.asarray(outcome.certificates.status) == Status.NOT_RUN
         errors = tuple(None if skip else error for skip, error in zip(skipped, errors, strict=True))
     outcome = dataclasses.replace(outcome, fits=fits, certificates=certificates, errors=errors)
+    outcome = dataclasses.replace(outcome, certificates=with_clipping(problem, outcome))
+    if not is_ours(defining_class(type(method), "run")):  # It may have changed the criterion.
+        outcome = dataclasses.replace(outcome, _rule=None)
     name = type(method).__name__
     result = choose_from(
         outcome, problem.family.names, problem.weights, name, loss, problem.features
     )
     rows = len(problem.task.certify[1])
+    positions = np.arange(rows) if problem.certifying_rows is None else problem.certifying_rows
     result = dataclasses.replace(
         result,
-        certifying_rows=np.arange(rows)
-        if problem.certifying_rows is None
-        else problem.certifying_rows,
+        certifying_rows=take_rows(positions, counted),
         total_rows=rows + (0 if problem.task.fit is None else len(problem.task.fit[1])),
         notes=outcome._notes + (() if method._retrains else training_notes(problem, outcome)),
         _measure=problem._measure,
+        _seen=problem._seen,
     )
     return reported(with_guards(result, guards), outcome._is_interrupted)
 
@@ -120,6 +132,8 @@ def choose_from(
         features,
         cv_risks=outcome._cv_risks,
         _losses=outcome._losses,
+        criterion=None if outcome._rule is None else outcome.criterion,
+        _rule=outcome._rule,
     )
 
 
@@ -177,6 +191,7 @@ def _refuse_overwritten(
     (x, y), loss = problem.task_for(member).certify, problem.task.loss
     reading = Reading.of(problem._measure, loss)
     values, _ = read_outputs(reading, loss, outputs_of(member, params, x), y)
+    values, problem = take_rows(values, problem._counted), without_copies(problem)
     if problem._measure is None:
         risk = np.mean(np.asarray(unit_losses(values, problem._extras.groups, *loss.range), float))
     else:

@@ -128,18 +128,22 @@ def select_losses(
     losses, inequality = checked_losses(losses, 2, delta, low, high, inequality, groups is not None)
     losses = losses.T if by_column else losses
     losses = reversed_scale(losses, low, high) if higher_is_better else losses
+    is_zero_one = losses.dtype == bool
     losses, count = losses_by_group(losses, groups, low, high)
     names = checked_names(names, [f"model {position}" for position in range(len(losses))])
     weights, valid = resolve_weights(prior, names)
     status = stack(*[first_fault((valid, Status.BAD_PRIOR))] * len(names))
-    certificates, criterion = certify_candidates(
-        losses, status, weights, delta, low, high, inequality=inequality, count=count
+    given = losses, status, weights, delta, low, high
+    certificates, criterion, rule, _ = certify_candidates(
+        *given, inequality=inequality, is_zero_one=is_zero_one, count=count
     )
     certificates = certificates if groups is None else by_group(certificates)
     if higher_is_better:
         certificates = restated(certificates, subject="the true mean score", is_score=True)
     kept = losses.copy() if count is None else None
-    outcome = Outcome((), (), certificates, criterion, (None,) * len(names), _losses=kept)
+    outcome = Outcome(
+        (), (), certificates, criterion, (None,) * len(names), _losses=kept, _rule=rule
+    )
     return reported(choose_from(outcome, names, weights, "Holdout"))
 
 

@@ -7,11 +7,12 @@ from boundjax._api.objective import read_for_model
 from boundjax._classes.parametric import as_it_predicts
 from boundjax._contracts.family import Family
 from boundjax._contracts.protocols import ModelClass
+from boundjax._data.copies import find_copies
 from boundjax._data.estimators import earlier_fits
 from boundjax._data.features import Features
 from boundjax._data.problem import Problem, Task
-from boundjax._data.split import Split
-from boundjax._data.suspicions import warn_if_copied
+from boundjax._data.seen import SeenRows
+from boundjax._data.split import Split, read_pairs
 from boundjax._data.tables import column_names
 from boundjax._fitting.batches import stack
 from boundjax._fitting.runs import run_classes
@@ -33,6 +34,7 @@ def compress(
     q: Scalar = 1.0,
     delta: Scalar = 0.05,
     labels: RawInput = None,
+    repeats: str = "auto",
 ) -> Selection:
     """Round trained weights to the code with the least bound, and certify the rounded model.
 
@@ -51,6 +53,7 @@ def compress(
         q: The class's weight, if you compress several; their weights must sum to at most 1.
         delta: The probability with which the certificate may fail.
         labels: As for `select`.
+        repeats: As for `select`.
 
     Returns:
         A `Selection` of one class. Its `params` are the rounded weights, which `predict` uses, and
@@ -66,7 +69,7 @@ def compress(
     sample = read_for_model(
         model_class, params, data, method, loss=loss, labels=labels, q=q, delta=delta
     )
-    warn_if_copied([sample.data])
+    copies = find_copies(read_pairs(data), repeats)
     x, y = map(jax.device_put, sample.data)
     task = Task(None, (x, y), sample.loss, delta, library_key(None, "classes"))
     given = (data.certify if isinstance(data, Split) else data)[0]
@@ -79,10 +82,16 @@ def compress(
         sample.status,
         key=None,
         progress=False,
-        assumptions=earlier_fits({family.names[0]: model_class}, warns=not isinstance(data, Split)),
+        assumptions=earlier_fits(
+            {family.names[0]: model_class}, is_own_split=isinstance(data, Split)
+        ),
+        _copies=copies,
+        _seen=SeenRows([given], copies is not None, repeats),
     )
     # Settings must stay Python values, and only `pack` keeps those from being traced.
     model = params if hide_settings(params) is params else pack(params)
     return assemble(
-        problem, method, certify_codes(problem, run_classes(problem, round_and_score, model))
+        problem,
+        method,
+        certify_codes(problem, run_classes(problem, round_and_score, model, problem._counted)),
     )

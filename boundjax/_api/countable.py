@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable
+from typing import cast
 
 import jax
 import numpy as np
@@ -16,13 +17,14 @@ from boundjax._contracts.family import Family
 from boundjax._contracts.protocols import Member, ModelClass
 from boundjax._data.estimators import earlier_fits
 from boundjax._data.split import Split
+from boundjax._methods.choice import SCALED_RULE, scaled_criterion
 from boundjax._methods.gibbs import Gibbs
 from boundjax._methods.holdout import Holdout
 from boundjax._methods.method import Method, Outcome
 from boundjax._methods.progressive import Progressive
 from boundjax._methods.srm import SRM
 from boundjax._numerics.messages import warn
-from boundjax._numerics.pytrees import PyTree, RawInput, is_traced
+from boundjax._numerics.pytrees import Array, PyTree, RawInput, is_traced
 from boundjax._numerics.requirements import enforce, whole
 from boundjax._results.selection import Selection
 from boundjax.bounds import Status, penalty_alone
@@ -90,6 +92,11 @@ def select_countable(
         block, data, prior.weight(np.arange(len(block))), method, loss=loss, key=key, **options
     )
 
+    if problem._copies is not None:  # Folds would move q among the classes of each block.
+        problem = dataclasses.replace(
+            problem, _copies=problem._copies._replace(is_seen_in_fit=False)
+        )
+
     members: list[ModelClass] = []
     outcomes: list[Outcome] = []
     floors: list[jax.Array] = []
@@ -106,10 +113,15 @@ def select_countable(
         weights = prior.weight(len(members) + np.arange(len(block)))
         outcomes.append(method.run(dataclasses.replace(problem, family=family, weights=weights)))
         members += block
-        so_far = _joined(outcomes, len(members))
+        so_far = _joined(outcomes, prior, len(members))
         floors.append(penalty_alone(outcomes[-1].certificates))
-        status, bounds = so_far.certificates.status, so_far.certificates.bound
-        hopeless = (status == Status.OK) & (np.concatenate(floors) >= np.minimum.accumulate(bounds))
+        each = so_far.certificates
+        status, values, least = np.asarray([each.status, each.bound, np.concatenate(floors)])
+        if so_far._rule == SCALED_RULE:
+            values, least = np.asarray(
+                [so_far.criterion, so_far.criterion - each.empirical + each.low]
+            )
+        hopeless = (status == Status.OK) & (least >= np.minimum.accumulate(values))
         hopeless[0] = False
         if hopeless.any() or (status == Status.NOT_RUN).any():
             members = members[: hopeless.argmax() + 1] if hopeless.any() else members
@@ -124,12 +136,12 @@ def select_countable(
     family = Family(members)
     # The first block's classes were looked at when the problem was built.
     later = dict(list(zip(family.names, family, strict=True))[_CLASSES_AT_ONCE:])
-    assumptions = problem.assumptions + earlier_fits(later, warns=not isinstance(data, Split))
+    assumptions = problem.assumptions + earlier_fits(later, is_own_split=isinstance(data, Split))
     problem = dataclasses.replace(problem, family=family, weights=weights, assumptions=assumptions)
-    return assemble(problem, method, _joined(outcomes, len(members)))
+    return assemble(problem, method, _joined(outcomes, prior, len(members)))
 
 
-def _joined(outcomes: list[Outcome], count: int) -> Outcome:
+def _joined(outcomes: list[Outcome], prior: priors.Prior, count: int) -> Outcome:
     def chained(name: str) -> tuple[PyTree, ...]:
         return sum((getattr(outcome, name) for outcome in outcomes), ())[:count]
 
@@ -139,10 +151,14 @@ def _joined(outcomes: list[Outcome], count: int) -> Outcome:
         for outcome in outcomes
     ]
     certificates, criterion = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *arrays)
+    if (rule := outcomes[0]._rule) == SCALED_RULE:  # Its scale comes from the best class of all.
+        losses = np.concatenate([cast(Array, outcome._losses) for outcome in outcomes])[:count]
+        criterion = scaled_criterion(certificates, losses, prior.weights(count))
     return Outcome(
         chained("classes"),
         chained("fits"),
         certificates.assuming(*assumptions),
         criterion,
         chained("errors"),
+        _rule=rule,
     )

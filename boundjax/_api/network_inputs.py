@@ -7,7 +7,6 @@ from boundjax._contracts.family import Family
 from boundjax._contracts.outputs import Apply
 from boundjax._data.arrays import as_features
 from boundjax._data.problem import read_sample
-from boundjax._data.suspicions import warn_if_copied
 from boundjax._numerics.packing import is_traceable
 from boundjax._numerics.pytrees import (
     Array,
@@ -76,7 +75,6 @@ def checked_inputs(
         delta=delta,
         read_x=_rows,
     )
-    warn_if_copied([sample.data])
     status = first_fault(
         (q_valid, Status.BAD_PRIOR),
         (sample.status == Status.OK, sample.status),

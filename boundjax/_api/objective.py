@@ -19,9 +19,10 @@ from boundjax._contracts.capabilities import (
 )
 from boundjax._contracts.family import Family, describe
 from boundjax._contracts.protocols import CoversAnyNorm, Data, HasCapacity, HasSuprema, ModelClass
+from boundjax._data.copies import both_readings, certify_both, counted_rows, find_copies
 from boundjax._data.estimators import earlier_fits
 from boundjax._data.problem import Sample, read_sample
-from boundjax._data.suspicions import warn_if_copied
+from boundjax._data.split import Split, read_pairs
 from boundjax._methods.method import Method
 from boundjax._methods.occam import Occam, coded_part
 from boundjax._methods.srm import RAMP_NOTE, SRM, SignDraws, certify_measurements, measure
@@ -136,6 +137,7 @@ def certify_params(
     q: Scalar = 1.0,
     delta: Scalar = 0.05,
     labels: RawInput = None,
+    repeats: str = "auto",
 ) -> Certificate:
     """Certify your own `params` on the rows that trained them, by the nested-balls bound (R7).
 
@@ -152,6 +154,7 @@ def certify_params(
         q: The class's weight.
         delta: The probability with which the certificate may fail.
         labels: As for `select`.
+        repeats: As for `select`.
 
     Returns:
         The certificate of `params` as they are. `compress` usually gives a much smaller bound.
@@ -166,18 +169,25 @@ def certify_params(
             f"certify_params cannot check that params lie in {describe(model_class)}. "
             "Use bj.select with method=bj.SRM(), which finds that class's exact minimiser."
         )
-    data, loss, status = read_for_model(
+    rows, loss, status = read_for_model(
         model_class, params, data, SRM(), loss=loss, labels=labels, q=q, delta=delta
     )
-    warn_if_copied([data])
-    certificate = _certify(model_class, pack(params), data, loss, status, q, delta)
+    fitted = earlier_fits(
+        {describe(model_class): model_class}, is_own_split=isinstance(data, Split)
+    )
+    counted = counted_rows(find_copies(read_pairs(data), repeats))
+    certificate = certify_both(
+        len(rows[1]),
+        counted,
+        both_readings(rows, counted),
+        lambda rows, _: _certify(model_class, pack(params), rows, loss, status, q, delta),
+    )
     if not is_traced(certificate.status) and certificate.status != Status.OK:
         raise ValueError(
             f"params cannot be certified. {Status(int(certificate.status)).explanation}"
         )
     notes = [RAMP_NOTE] if loss.is_zero_one else []
-    notes += earlier_fits({"model_class": model_class}, warns=False)
-    return certificate.assuming(*notes, *assumptions_for(loss, [model_class]))
+    return certificate.assuming(*notes, *fitted, *assumptions_for(loss, [model_class]))
 
 
 def _risk_and_penalty(

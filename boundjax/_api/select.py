@@ -54,6 +54,7 @@ def select(
     groups: RawInput = None,
     weights: RawInput = None,
     max_weight: Scalar | None = None,
+    repeats: str = "auto",
 ) -> Selection:
     """Choose a model from a family of classes, and certify its true risk.
 
@@ -79,6 +80,8 @@ def select(
         weights: Each row's weight in the certified risk. Training ignores them. Only for `Holdout`.
         max_weight: The largest weight that any row can have. Without it, the certificate is for
             weights that are cut to the heaviest seen, and says so.
+        repeats: With `"auto"`, rows that repeat more than chance explains are taken for copies,
+            and count once. `"real"` declares that every row is an independent draw.
 
     Returns:
         A `Selection`: the chosen model, which can `predict`, its `bound`, and how each class did.
@@ -108,6 +111,7 @@ def select(
         groups=groups,
         weights=weights,
         max_weight=max_weight,
+        repeats=repeats,
     )
     return assemble(problem, method, method.run(problem))
 
@@ -171,7 +175,7 @@ def build_problem(
         **dict(zip(family.names, family, strict=True)),
         "preprocess": options.get("preprocess"),
     }
-    assumptions = earlier_fits(parts, warns=is_our_split or not isinstance(data, Split))
+    assumptions = earlier_fits(parts, is_own_split=isinstance(data, Split) and not is_our_split)
     return dataclasses.replace(problem, assumptions=assumptions)
 
 
@@ -200,6 +204,7 @@ def gibbs(
     preprocess: RawInput = None,
     key: jax.Array | None = None,
     progress: bool = True,
+    repeats: str = "auto",
     **options: RawInput,
 ) -> Posterior:
     """Compute a posterior over a family's classes and models, with PAC-Bayes certificates.
@@ -219,6 +224,7 @@ def gibbs(
         preprocess: An object with `fit` and `transform`, as for `select`.
         key: The source of all randomness; `None` is a fixed key.
         progress: Whether long work shows a progress bar on a terminal.
+        repeats: As for `select`.
         **options: `reserve`, `particles`, `inequality` and `mesh`, as for `Gibbs`.
 
     Returns:
@@ -242,5 +248,6 @@ def gibbs(
         preprocess=preprocess,
         key=key,
         progress=progress,
+        repeats=repeats,
     )
     return cast(Posterior, assemble(problem, method, method.run(problem)).posterior)

@@ -15,7 +15,7 @@ import numpy as np
 from boundjax._contracts.capabilities import can, reserve_of, takes_raw_rows
 from boundjax._contracts.protocols import ModelClass, Reserves, Shapeable
 from boundjax._data.tables import as_array, take_rows
-from boundjax._numerics.messages import warn
+from boundjax._numerics.messages import printable
 from boundjax._numerics.packing import is_array
 from boundjax._numerics.pytrees import FROM_ROWS, RawInput, T, defining_class, fields_of, is_ours
 
@@ -147,14 +147,14 @@ def _is_shaped_class(value: RawInput) -> bool:
     return any(map(is_array, jax.tree.leaves([part for part in held if not can(part, ModelClass)])))
 
 
-def earlier_fits(parts: Mapping[str, object], *, warns: bool) -> tuple[str, ...]:
-    """The assumption that parts which are already fitted call for, if there are any."""
+def earlier_fits(parts: Mapping[str, object], *, is_own_split: bool) -> tuple[str, ...]:
+    """The assumption that fitted parts call for. Only the user's own split can vouch for it."""
     fitted = [name for name, part in parts.items() if has_seen_rows(part)]
-    if fitted and warns:
-        warn(
-            f"{fitted[0]} is already fitted or shaped, or holds a part that is. If it has seen any "
-            "of these rows, the certificate is void. Pass it unfitted, or pass a bj.Split whose "
-            "certifying rows it has never seen."
+    if fitted and not is_own_split:
+        raise ValueError(
+            f"{printable(fitted[0])} is already fitted or shaped, or holds a part that is, and may "
+            "have seen these rows. Pass it unfitted, or name certifying rows that it has never "
+            "seen: with a bj.Split as the data, or with cv=[(train, validation)] in a search."
         )
     return (_SEEN_ROWS,) if fitted else ()
 

@@ -22,16 +22,19 @@ from boundjax._contracts.family import Family, resolve_weights
 from boundjax._contracts.outputs import Apply, output_type, outputs_of, scored_labels
 from boundjax._contracts.protocols import SMALL_RESERVE, Data, HasParts, ModelClass
 from boundjax._data.arrays import as_features
+from boundjax._data.copies import Copies, counted_rows, find_copies
 from boundjax._data.estimators import seed_from
 from boundjax._data.extras import Extras, Scoring, read_extras
 from boundjax._data.features import Features, with_preprocessor, with_witness
+from boundjax._data.seen import SeenRows
 from boundjax._data.split import Rows, Split, random_split, read_pairs
-from boundjax._data.suspicions import warn_if_copied, warn_if_flattened
+from boundjax._data.suspicions import warn_if_flattened
 from boundjax._data.tables import column_names, in_column_order, take_rows
 from boundjax._data.targets import (
     classifies,
     encoded,
     lacks_range,
+    mostly_in_range,
     refuse_blurred_integers,
     refuse_blurred_values,
     resolve_loss,
@@ -102,13 +105,23 @@ class Problem:
     _extras: Extras = Extras()  # noqa: RUF009
     # Problems that are padded as if they had so many rows on each side share their programs.
     _padded_as: tuple[int, int] = (0, 0)
+    _copies: Copies | None = None
+    # The `fit` rows that no fold may part: a group's, or the copies of one row.
+    _together: Array | None = None
+    _seen: SeenRows = SeenRows()  # noqa: RUF009
+    _chose_range: bool = False
+
+    @property
+    def _counted(self) -> np.ndarray | None:
+        """The positions of the certifying rows that are no copies, or `None` if none is one."""
+        return counted_rows(self._copies)
 
     def task_for(self, member: ModelClass) -> Task:
         """The task, with its rows in the form that this class takes."""
         task = self.raw if takes_raw_rows(member) else self.task
-        if task.fit is None or self._fit_extras.groups is None or not can(member, HasParts):
+        if task.fit is None or self._together is None or not can(member, HasParts):
             return task
-        return dataclasses.replace(task, fit=Grouped.of(task.fit, self._fit_extras.groups))
+        return dataclasses.replace(task, fit=Grouped.of(task.fit, self._together))
 
 
 class Grouped(tuple[jax.Array, jax.Array]):
@@ -146,6 +159,7 @@ def prepare(
     key: jax.Array | None = None,
     progress: bool = True,
     scoring: Scoring = Scoring(),  # noqa: B008
+    repeats: str = "auto",
 ) -> Problem:
     """Check the arguments, and split and encode the rows.
 
@@ -170,9 +184,8 @@ def prepare(
     floats_now = wants_floats and preprocess is None
     sides = [Rows(x, _floats(x) if floats_now else None, y) for x, y in pairs]
     extras, extras_valid = read_extras(scoring, [x for x, _ in pairs], [len(y) for _, y in pairs])
-    if certifies and scoring.groups is None:
-        warn_if_copied(pairs)
     share = 0 if isinstance(data, Split) else fit_share(max(needs.values(), default=0.0))
+    indices = None
     if share:
         indices = random_split(len(sides[0].y), share, split_key, extras[0].groups)
         extras = [extras[0].take(index) for index in indices]
@@ -184,6 +197,13 @@ def prepare(
         )
     if trains_on_fit and len(sides) == 1:
         raise ValueError("Split.fit is None, but this method trains on it. Give it some rows.")
+
+    copies, seen, together = None, SeenRows(), extras[0].groups if len(sides) > 1 else None
+    if certifies:
+        copies = find_copies(pairs, repeats, indices, [e.groups for e in extras], scoring.measure)
+        seen = SeenRows([x for x, _ in pairs], copies is not None, repeats)
+    if copies is not None and copies.is_seen_in_fit:
+        together = copies.fit
 
     if keeps_container:
         features, sides = _preprocessed(features, preprocess, sides, wants_floats, key)
@@ -198,6 +218,7 @@ def prepare(
     )
     # A measure must know every label, and not only those that the model can learn.
     prefer_fit = trains_on_fit and (scoring.measure is None or scoring.measure.reads == "losses")
+    chose_range = lacks_range(loss)
     loss, targets, status = _encoded(sides, loss, labels, family, counts, prefer_fit=prefer_fit)
     measure, labels_valid = settled_measure(scoring.measure, loss, targets[-1])
     for _, y in pairs:
@@ -230,6 +251,10 @@ def prepare(
         _max_weight=scoring.max_weight,
         _fit_extras=extras[0] if len(extras) > 1 else Extras(),
         _extras=extras[-1],
+        _copies=copies,
+        _together=together,
+        _seen=seen,
+        _chose_range=chose_range,
     )
 
 
@@ -322,6 +347,7 @@ def _encoded(
     """The loss with its labels or range, each side's targets, and the status of traced values."""
     if classifies(loss, family, labels):
         loss = with_labels(loss, labels, _label_sources(sides, prefer_fit), counts)
+    in_range = enforce(mostly_in_range(loss, side.y) for side in sides)
     if lacks_range(loss):
         loss = loss.with_ends_of(take_rows(encoded(loss, sides[0].y), sides[0].index))
     targets = [take_rows(encoded(loss, side.y), side.index) for side in sides]
@@ -337,7 +363,7 @@ def _encoded(
             Status.BAD_DATA,
         ),
         (labels_valid, Status.BAD_LABELS),
-        (enforce(loss.requirements()), Status.BAD_RANGE),
+        (enforce(loss.requirements()) & in_range, Status.BAD_RANGE),
     )
     return loss, targets, status
 

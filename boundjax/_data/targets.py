@@ -14,7 +14,7 @@ from boundjax._numerics.compiling import holds_users_code
 from boundjax._numerics.integers import USE_64_BITS, too_wide_for_floats, wraps
 from boundjax._numerics.labels import UNKNOWN, Labels
 from boundjax._numerics.pytrees import Array, Flag, RawInput, is_traced
-from boundjax._numerics.requirements import enforce, whole
+from boundjax._numerics.requirements import Requirement, enforce, shown, whole
 from boundjax._numerics.settings import float_dtype
 from boundjax.losses import ClippedLoss, Loss, ScoredZeroOne, Squared, ZeroOne
 from boundjax.measures import Measure, Observations, Subgroup
@@ -155,6 +155,22 @@ def encoded(loss: Loss, y: Array) -> Array:
             f"y holds integers that do not fit JAX's 32 bits. Number them from 0, or {USE_64_BITS}."
         )
     return y
+
+
+def mostly_in_range(loss: Loss, y: Array) -> Requirement:
+    """A range that the user gave must hold most targets, or the certificate says little of them."""
+    if not isinstance(loss, ClippedLoss):
+        return True, ""
+    y = encoded(loss, y)
+    low, high = (
+        -np.inf if loss.low is None else loss.low,
+        np.inf if loss.high is None else loss.high,
+    )
+    return ((y < low) | (y > high)).mean() <= 0.5, (
+        f"Most targets lie outside the range of {type(loss).__name__}, from {shown(low)} to "
+        f"{shown(high)}, so nearly all of their error would be clipped away. Give low and high in "
+        "the units of y or, if you mean to clip so many, clip y yourself."
+    )
 
 
 def refuse_blurred_integers(loss: Loss, y: Array, has_integer_outputs: Callable[[], bool]) -> None:

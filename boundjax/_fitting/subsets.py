@@ -35,6 +35,8 @@ def on_rows(problem: Problem, fit: Array, certify: Array, turn: int) -> Problem:
         progress=False,
         _fit_extras=problem._fit_extras.take(fit),
         _extras=problem._fit_extras.take(certify),
+        _copies=None,
+        _together=None if problem._together is None else take_rows(problem._together, fit),
     )
 
 
@@ -44,7 +46,9 @@ def folds_of(problem: Problem, count: int) -> list[tuple[Array, Array]]:
     A fold is left out if it would train on a single label, from which there is nothing to learn.
     """
     y, key = cast(Data, problem.task.fit)[1], library_key(problem.task.key, "folds")
-    folds = Shuffle.of(len(y), problem._fit_extras.groups, key).folds(count)
+    units = problem._together
+    units = None if units is None else np.unique(units, return_inverse=True)[1]
+    folds = Shuffle.of(len(y), units, key).folds(count)
     if problem.task.loss.labels is None or is_traced(y, key):
         return folds
     return [fold for fold in folds if np.ptp(take_rows(y, fold[0]))]

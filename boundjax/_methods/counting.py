@@ -6,7 +6,8 @@ import jax
 
 from boundjax._contracts.capabilities import can, missing_for
 from boundjax._contracts.outputs import losses_of, outputs_of, portable
-from boundjax._contracts.protocols import Climbable, HasGrowth, IsFinite, ModelClass
+from boundjax._contracts.protocols import Climbable, Data, HasGrowth, IsFinite, ModelClass
+from boundjax._data.copies import both_readings, certify_both
 from boundjax._data.problem import Problem, Task
 from boundjax._fitting.runs import Runs, run_classes
 from boundjax._numerics.compiling import compiled
@@ -33,16 +34,28 @@ def lacks_growth(member: ModelClass, loss: Loss) -> str | None:
 
 def fit_and_count(problem: Problem) -> tuple[Runs, Certificate]:
     """Each class's run, whose result starts with its model, and the models' certificates."""
-    runs, task = run_classes(problem, _train_and_count), problem.task
-    counts = runs.stacked(lambda result: result[1])
-    return runs, _certify(counts, runs.status, problem.weights, len(task.certify[1]), task.delta)
+    task, counted = problem.task, problem._counted
+    runs = run_classes(problem, _train_and_count, counted)
+    return runs, certify_both(
+        len(task.certify[1]),
+        counted,
+        runs.stacked(lambda result: result[1]),
+        lambda counts, n: _certify(counts, runs.status, problem.weights, n, task.delta),
+    )
 
 
-def _train_and_count(member: ModelClass, task: Task) -> tuple[PyTree, _Count]:
-    (x, y), loss = task.certify, task.loss
-    params = member.fit(task.certify, loss=loss, key=task.key)
+def _train_and_count(
+    member: ModelClass, task: Task, counted: Array | None
+) -> tuple[PyTree, list[_Count]]:
+    params = member.fit(task.certify, loss=task.loss, key=task.key)
     if can(member, Climbable):
-        params = member.project(params, loss=loss)
+        params = member.project(params, loss=task.loss)
+    readings = both_readings(task.certify, counted)
+    return portable(member, params), [_count(member, params, data, task.loss) for data in readings]
+
+
+def _count(member: ModelClass, params: PyTree, data: Data, loss: Loss) -> _Count:
+    x, y = data
     wrong, diverged = losses_of(loss, outputs_of(member, params, x), y)
     if can(member, IsFinite):
         log_count, finite = member.log_size(loss), True
@@ -52,8 +65,7 @@ def _train_and_count(member: ModelClass, task: Task) -> tuple[PyTree, _Count]:
             False,
         )
     empirical, summary, _ = summarise_losses(wrong, len(y), 0.0, 1.0, "binomial")
-    count = _Count(empirical, summary["errors"], round_up(log_count), as_float(finite), diverged)
-    return portable(member, params), count
+    return _Count(empirical, summary["errors"], round_up(log_count), as_float(finite), diverged)
 
 
 @compiled()

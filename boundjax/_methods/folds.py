@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from boundjax._data.problem import Problem
 from boundjax._fitting.runs import NothingFitted, Runs, progress_bar
@@ -24,6 +25,15 @@ _WINNERS_SHARE = 0.95
 
 Validate = Callable[[Problem, Array], Runs]
 """Trains and applies the candidates on a problem, whose `fit` rows have these positions."""
+
+
+def fold_count(problem: Problem, folds: int | None) -> int | None:
+    """The folds asked for, or three if copies leave too few validation rows to choose by."""
+    copies, is_choice = problem._copies, len(problem.family) > 1
+    if folds is None and is_choice and copies is not None and copies.is_seen_in_fit:
+        originals = len(np.unique(copies.fit))
+        return 3 if 3 <= originals < len(copies.fit) * 2 / 3 else None
+    return folds
 
 
 def judge_with_folds(
@@ -69,18 +79,24 @@ def _cross_validated(
     )
     everything = on_rows(problem, scored[0], xp.concatenate(scored), 0)
     favoured = dataclasses.replace(everything, weights=xp.full(len(prior), prior.max()))
-    own, at_best = (
-        certify_readings(each, pooled, inequality)[0] for each in (everything, favoured)
-    )
-    risks, weights = jax.lax.stop_gradient(_favouring(own, at_best, prior))
+    own = certify_readings(everything, pooled, inequality)
+    criterion = own.criterion
+    if own.rule is None:
+        at_best = certify_readings(favoured, pooled, inequality).certificates
+        criterion = _handicapped(own.certificates, at_best)
+    risks, weights = jax.lax.stop_gradient(_favouring(own.certificates, criterion, prior))
     return (risks, weights) if is_traced(weights) else jax.device_get((risks, weights))
 
 
 @compiled()
-def _favouring(own: Certificate, at_best: Certificate, prior: Array) -> tuple[Array, Array]:
-    # A candidate is handicapped by as much as its smaller prior weight raises its bound.
-    handicap = jnp.where(own.bound > at_best.bound, own.bound - at_best.bound, 0)
-    winner = choose(own.empirical + handicap, prior, own.status)
+def _handicapped(own: Certificate, at_best: Certificate) -> jax.Array:
+    """Each empirical risk, plus as much as a smaller prior weight raises that candidate's bound."""
+    return own.empirical + jnp.where(own.bound > at_best.bound, own.bound - at_best.bound, 0)
+
+
+@compiled()
+def _favouring(own: Certificate, criterion: jax.Array, prior: Array) -> tuple[Array, Array]:
+    winner = choose(criterion, prior, own.status)
     is_sound = own.status == Status.OK
     moved = _WINNERS_SHARE * is_sound[winner]
     weights = (1 - moved) * prior + moved * prior.sum() * (jnp.arange(len(prior)) == winner)

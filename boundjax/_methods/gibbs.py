@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from boundjax._contracts.capabilities import can, innermost, on_host
+from boundjax._contracts.clipping import clipped_count, hidden_losses
 from boundjax._contracts.outputs import losses_of, row_outputs
 from boundjax._contracts.particles import Particles, Request
 from boundjax._contracts.protocols import (
@@ -21,6 +22,7 @@ from boundjax._contracts.protocols import (
     ModelClass,
     TakesPrior,
 )
+from boundjax._data.copies import both_readings
 from boundjax._data.problem import Problem, Task
 from boundjax._fitting.batches import stack
 from boundjax._fitting.runs import Runs, run_padded
@@ -45,9 +47,10 @@ from boundjax.bounds import (
     round_up,
     summarise_losses,
     tandem_certificate,
+    under_both_readings,
     upper_mean,
 )
-from boundjax.losses import Loss
+from boundjax.losses import ClippedLoss, Loss
 
 MAX_PARTICLES = 2**16
 
@@ -133,7 +136,8 @@ class Gibbs(Method):
             beta = min(float(beta), float(np.finfo(float_dtype()).max))
         request = Request(beta, task.delta, self.particles, self.mesh)
         inequality = self._inequality(problem)
-        runs = run_padded(problem, "particles", _sample_and_score, _Job(request, inequality))
+        job = _Job(request, problem._counted, inequality, problem._chose_range)
+        runs = run_padded(problem, "particles", _sample_and_score, job)
         scored = _gather_scores(runs, problem, inequality)
         numbers, certificates, columns = _summarise(
             scored,
@@ -174,7 +178,9 @@ class Gibbs(Method):
 @pytree
 class _Job:
     request: Request
+    counted: Array | None
     inequality: str = static()
+    chose_range: bool = static()
 
 
 class _Scores(NamedTuple):
@@ -184,6 +190,8 @@ class _Scores(NamedTuple):
     risks: jax.Array
     fixed: jax.Array
     summaries: dict[str, jax.Array]
+    distinct: tuple[jax.Array, dict[str, jax.Array]] | None
+    clipping: jax.Array | None
 
 
 def _sample_and_score(
@@ -198,19 +206,23 @@ def _sample_and_score(
     if log_weights.ndim != 1 or counts != {log_weights.shape}:
         raise ValueError("Particles needs params stacked on axis 0, and one log weight for each.")
 
-    def score(model: PyTree) -> tuple[PyTree, ...]:
-        losses, diverged = losses_of(loss, row_outputs(member.apply, model, x), y)
-        risk, summary, in_range = summarise_losses(losses, rows, *loss.range, job.inequality)
+    def summarised(losses: jax.Array, n: int | jax.Array) -> tuple[PyTree, jax.Array]:
+        risk, summary, in_range = summarise_losses(losses, n, *loss.range, job.inequality)
         # Errors are counted exactly, which also spares the longer way to a mean.
-        return (
-            upper_mean_of_first(losses, rows) if losses.dtype == bool else risk,
-            summary,
-            in_range,
-            diverged,
-        )
+        return (upper_mean_of_first(losses, n) if losses.dtype == bool else risk, summary), in_range
+
+    def score(model: PyTree) -> tuple[PyTree, ...]:
+        outputs = row_outputs(member.apply, model, x)
+        losses, diverged = losses_of(loss, outputs, y)
+        distinct = excess = None
+        if job.counted is not None:
+            distinct = summarised(losses[job.counted], len(job.counted))[0]
+        if job.chose_range:
+            excess = upper_mean_of_first(hidden_losses(cast(ClippedLoss, loss), outputs, y), rows)
+        return *summarised(losses, rows), diverged, distinct, excess
 
     block = max(BLOCK, _LOSSES_AT_ONCE // len(y)) if _is_exact(particles) else BLOCK
-    risks, summaries, in_range, diverged = map_particles(
+    (risks, summaries), in_range, diverged, *amendments = map_particles(
         score, particles.params, job.request.mesh, block
     )
     # Dropping a particle is safe, because the others remain properly weighted.
@@ -219,7 +231,7 @@ def _sample_and_score(
         (kept.any(), Status.FIT_FAILED), ((in_range | ~kept).all(), Status.BAD_LOSSES)
     )
     fixed = jnp.broadcast_to(particles.fixed, kept.shape)
-    scores = _Scores(jnp.where(kept, log_weights, -jnp.inf), risks, fixed, summaries)
+    scores = _Scores(jnp.where(kept, log_weights, -jnp.inf), risks, fixed, summaries, *amendments)
     return particles, scores, status
 
 
@@ -255,6 +267,8 @@ def _gather_scores(runs: Runs, problem: Problem, inequality: str) -> ScoredParti
         rows=len(task.certify[1]),
         inequality=inequality,
         enumerated=all(particles.sampler == "enumeration" for particles, _, _ in found),
+        distinct_rows=None if problem._counted is None else len(problem._counted),
+        clipped_rows=clipped_count(task.loss, task.certify[1]),
     )
     return _without_void_classes(scored)
 
@@ -311,12 +325,21 @@ def _tandem(
     particles: Sequence[PyTree],
     problem: Problem,
 ) -> Certificate:
-    parts = [
-        _erring_weight(member, models, row, problem.task_for(member).certify)
-        for member, models, row in zip(classes, particles, weights, strict=True)
-        if models is not None
-    ]
-    return _certify_tandem(scored, weights, parts)
+    def certify(reading: ScoredParticles, index: int) -> Certificate:
+        parts = [
+            _erring_weight(
+                member,
+                models,
+                row,
+                both_readings(problem.task_for(member).certify, problem._counted)[index],
+            )
+            for member, models, row in zip(classes, particles, weights, strict=True)
+            if models is not None
+        ]
+        return _certify_tandem(reading, weights, parts)
+
+    each = [certify(reading, index) for index, reading in enumerate(scored.readings)]
+    return under_both_readings(each, scored.rows - (scored.distinct_rows or 0))
 
 
 @compiled()

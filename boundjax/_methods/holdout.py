@@ -11,7 +11,7 @@ from boundjax._data.extras import Scoring
 from boundjax._data.problem import Problem, Task
 from boundjax._fitting.runs import Runs, run_padded
 from boundjax._fitting.subsets import folds_of
-from boundjax._methods.folds import judge_with_folds
+from boundjax._methods.folds import fold_count, judge_with_folds
 from boundjax._methods.method import Method, Outcome
 from boundjax._methods.validation import INEQUALITIES, NO_BINOMIAL, judge
 from boundjax._numerics.pytrees import (
@@ -30,14 +30,15 @@ from boundjax.losses import Bounded, Loss
 class Holdout(Method):
     """Select on a validation set. This is the default method, and it works with any class.
 
-    Every class is trained on the other rows, and the one with the least bound on the validation
-    rows is chosen. The chosen model is the one that was validated: it is never refitted.
+    Every class is trained on the other rows, and certified on the validation rows. For the error
+    rate, the least bound chooses. For other losses, the least validation loss does, after a charge
+    for a small prior weight (D1). The chosen model is never refitted.
 
     Args:
         fraction: The share of rows to validate on.
         inequality: `"hoeffding"` for Hoeffding's bound (V1), or `"kl"`, `"binomial"` or `"betting"`
             for a tighter validation bound (V3). `"auto"` is binomial for `ZeroOne`, and betting for
-            any other loss.
+            any other loss. With `"hoeffding"` or `"binomial"`, the least bound always chooses.
         folds: If it is a number, the classes are also cross-validated on that many folds of the
             training rows, and the winner gets 95% of the weight q (P2). Many candidates
             then cost hardly more than one, for `folds` more fits of each.
@@ -81,9 +82,9 @@ class Holdout(Method):
         return NO_BINOMIAL if scoring.groups is not None and is_binomial else None
 
     def run(self, problem: Problem) -> Outcome:
-        if self.folds is None:
+        if (count := fold_count(problem, self.folds)) is None:
             return judge(problem, _validate(problem), self.inequality)
-        folds, task = folds_of(problem, self.folds), problem.task
+        folds, task = folds_of(problem, count), problem.task
         held = max([len(task.certify[1]), *(len(rows) for _, rows in folds)])
         problem = dataclasses.replace(problem, _padded_as=(len(cast(Data, task.fit)[1]), held))
         return judge_with_folds(problem, _validate(problem), _validate, folds, self.inequality)

@@ -40,6 +40,8 @@ class Outcome:
     _solved: Problem | None = None
     # Each model's loss on each certifying row or group, if the models can be compared on those.
     _losses: Array | None = None
+    # The criterion in words, if it is not the bound.
+    _rule: str | None = None
     _cv_risks: Array | None = None
     _notes: tuple[str, ...] = ()
     _is_interrupted: bool = False

@@ -12,17 +12,18 @@ from boundjax._compression.training import sparse_vectors
 from boundjax._contracts.capabilities import can, missing_for, on_host
 from boundjax._contracts.outputs import losses_of, outputs_of
 from boundjax._contracts.protocols import Climbable, Data, HasCodedPart, HasSuprema, ModelClass
+from boundjax._data.copies import both_readings, certify_both
 from boundjax._data.problem import Problem, Task
 from boundjax._fitting.runs import Runs, run_classes
 from boundjax._methods.method import Method, Outcome, reserve_requirement
-from boundjax._methods.validation import resolve_inequality
+from boundjax._methods.validation import rank, resolve_inequality
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.packing import pack, unpack
 from boundjax._numerics.pytrees import Array, PyTree, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement, whole
 from boundjax._numerics.rounding import round_up
 from boundjax._numerics.status import Status, first_fault
-from boundjax.bounds import Certificate, description_certificate, rank_by_bound, summarise_losses
+from boundjax.bounds import Certificate, description_certificate, summarise_losses
 from boundjax.losses import Loss
 
 
@@ -71,7 +72,7 @@ class Occam(Method):
         return None
 
     def run(self, problem: Problem) -> Outcome:
-        return certify_codes(problem, run_classes(problem, _train_and_code, self))
+        return certify_codes(problem, run_classes(problem, _train_and_code, self, problem._counted))
 
 
 class Described(NamedTuple):
@@ -95,26 +96,26 @@ def coded_part(member: ModelClass, params: PyTree) -> tuple[PyTree, PyTree]:
     return member.coded_part(params) if can(member, HasCodedPart) else (params, None)
 
 
-def round_and_score(member: ModelClass, task: Task, packed: PyTree) -> tuple[PyTree, Described]:
+def round_and_score(
+    member: ModelClass, task: Task, packed: PyTree, counted: Array | None
+) -> tuple[PyTree, list[Described]]:
     """The best code near a given model, with no training."""
     params, centre = coded_part(member, unpack(packed))
     layout = Layout(params, centre)
-    return _best_of(
-        member, Search(layout, layout.model, member.apply, task), layout.offsets(params)[None]
-    )
+    search = Search(layout, layout.model, member.apply, task)
+    return _best_of(member, search, layout.offsets(params)[None], counted)
 
 
 def certify_codes(problem: Problem, runs: Runs) -> Outcome:
     task = problem.task
-    certificates, criterion = _certify(
-        runs.stacked(lambda result: result[1]),
-        runs.status,
-        problem.weights,
-        len(task.certify[1]),
-        task.delta,
-        *task.loss.range,
-        inequality=_inequality(task.loss),
-    )
+
+    def certify(described: Described, n: int) -> Certificate:
+        given = runs.status, problem.weights, n, task.delta, *task.loss.range
+        return _certify(described, *given, inequality=_inequality(task.loss))
+
+    described = runs.stacked(lambda result: result[1])
+    certificates = certify_both(len(task.certify[1]), problem._counted, described, certify)
+    criterion = rank(certificates)
     return Outcome(
         runs.classes, runs.each(lambda result: result[0]), certificates, criterion, runs.errors
     )
@@ -124,7 +125,9 @@ def _inequality(loss: Loss) -> str:
     return resolve_inequality("auto", counts_errors=loss.is_zero_one)
 
 
-def _train_and_code(member: ModelClass, task: Task, method: Occam) -> tuple[PyTree, Described]:
+def _train_and_code(
+    member: ModelClass, task: Task, method: Occam, counted: Array | None
+) -> tuple[PyTree, list[Described]]:
     start_key, subspace_key, training_key = jax.random.split(task.key, 3)
     if method.subspace is None:
         params, centre = coded_part(member, member.fit(task.certify, loss=task.loss, key=start_key))
@@ -139,25 +142,31 @@ def _train_and_code(member: ModelClass, task: Task, method: Occam) -> tuple[PyTr
         subspace = Subspace(coded_part(member, origin)[0], method.subspace, subspace_key)
         start, units = jnp.zeros(method.subspace), jnp.ones(method.subspace)
         search = Search(Layout(start), subspace.model, member.apply, task)
-    return _best_of(
-        member, search, sparse_vectors(search, start, units, method.steps, training_key)
-    )
+    vectors = sparse_vectors(search, start, units, method.steps, training_key)
+    return _best_of(member, search, vectors, counted)
 
 
-def _best_of(member: ModelClass, search: Search, vectors: jax.Array) -> tuple[PyTree, Described]:
-    (x, y), loss = search.task.certify, search.task.loss
+def _best_of(
+    member: ModelClass, search: Search, vectors: jax.Array, counted: Array | None
+) -> tuple[PyTree, list[Described]]:
+    loss = search.task.loss
     coded = jax.lax.stop_gradient(
         best_code(search, jax.lax.stop_gradient(vectors), search.task.key)
     )
     # The barrier makes the weights that are scored the very ones that are returned.
     params = jax.lax.optimization_barrier(pack(search.model(search.vector(coded))))
-    losses, diverged = losses_of(loss, outputs_of(member, params, x), y)
-    empirical, summary, in_range = summarise_losses(losses, len(y), *loss.range, _inequality(loss))
-    status = first_fault(
-        (jnp.isfinite(vectors[0]).all() & ~diverged, Status.FIT_FAILED),
-        (in_range, Status.BAD_LOSSES),
-    )
-    return params, Described(round_up(search.nats(coded) / math.log(2)), empirical, summary, status)
+    bits = round_up(search.nats(coded) / math.log(2))
+
+    def described(x: jax.Array, y: jax.Array) -> Described:
+        losses, diverged = losses_of(loss, outputs_of(member, params, x), y)
+        mean, summary, in_range = summarise_losses(losses, len(y), *loss.range, _inequality(loss))
+        status = first_fault(
+            (jnp.isfinite(vectors[0]).all() & ~diverged, Status.FIT_FAILED),
+            (in_range, Status.BAD_LOSSES),
+        )
+        return Described(bits, mean, summary, status)
+
+    return params, [described(*data) for data in both_readings(search.task.certify, counted)]
 
 
 @compiled("inequality")
@@ -171,7 +180,7 @@ def _certify(
     high: Scalar,
     *,
     inequality: str,
-) -> tuple[Certificate, jax.Array]:
+) -> Certificate:
     def certify(one: Described, status: jax.Array, q: Array) -> Certificate:
         certificate = description_certificate(
             one.empirical,
@@ -186,5 +195,4 @@ def _certify(
         )
         return certificate.voided(status).voided(one.status)
 
-    certificates = jax.vmap(certify)(described, status, weights)
-    return certificates, rank_by_bound(certificates)
+    return jax.vmap(certify)(described, status, weights)

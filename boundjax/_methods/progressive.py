@@ -27,11 +27,14 @@ from boundjax._methods.stages import (
     all_parts,
     refuse_changed_models,
     refuse_false_convexity,
+    stage_shares,
 )
 from boundjax._numerics.keys import library_key
 from boundjax._numerics.labels import UNKNOWN
+from boundjax._numerics.padding import with_padding
 from boundjax._numerics.pytrees import (
     Array,
+    Scalar,
     array_module,
     defining_class,
     is_ours,
@@ -42,7 +45,14 @@ from boundjax._numerics.pytrees import (
 )
 from boundjax._numerics.requirements import Requirement, enforce, probability, whole
 from boundjax._numerics.status import Status, first_fault
-from boundjax.bounds import by_group, progressive_certificate, weigh_bets
+from boundjax.bounds import (
+    Certificate,
+    by_group,
+    progressive_certificate,
+    under_both_readings,
+    uneven_progressive_certificate,
+    weigh_bets,
+)
 from boundjax.losses import Loss
 
 # The first rows are themselves divided, to find the first stage's weights and the bets.
@@ -153,7 +163,12 @@ def _pooled(problem: Problem) -> tuple[Problem, Shuffle, int]:
         groups = joined_rows(problem._fit_extras.groups, len(first) + groups)
     raw = joined(problem.raw) if any(map(takes_raw_rows, problem.family)) else None
     task = raw if raw and problem.task is problem.raw else joined(problem.task)
-    pool = dataclasses.replace(problem, task=task, raw=raw or task, _fit_extras=Extras(groups))
+    together, copies = groups, problem._copies
+    if copies is not None and copies.is_seen_in_fit:
+        together = np.append(copies.fit, copies.certify)
+    pool = dataclasses.replace(
+        problem, task=task, raw=raw or task, _fit_extras=Extras(groups), _together=together
+    )
     return pool, first.then(later), len(first)
 
 
@@ -176,16 +191,22 @@ def _outcome(problem: Problem, walk: Walk) -> Outcome:
     certificate = progressive_certificate(
         *padded_losses(losses), bets, delta=task.delta, q=q, low=low, high=high
     )
+    is_new = np.concatenate([stage.new for stage in stages])
+    if not is_new.all():
+        readings = [certificate, _without_copies(problem, walk, q)]
+        certificate = under_both_readings(readings, int((~is_new).sum()))
     # Under `jit`, a stage whose every model diverged has no weights, and is not in the average.
     has_weights = array_module(params["weights"]).isfinite(params["weights"]).all()
     certificate = certificate.voided(first_fault((has_weights, Status.FIT_FAILED)))
     certificates = jax.tree.map(stack, certificate)
     rows = joined_rows(*(stage.rows for stage in stages)) - len(cast(Data, task.fit)[1])
+    rows = rows if is_new.all() else rows[is_new]
     member = Stages(problem.family.members, names=names)
     solved = dataclasses.replace(
         problem,
         family=Family([member], [f"average of {len(stages)} stage{'s' * (len(stages) > 1)}"]),
         weights=stack(q),
+        _copies=None,
         certifying_rows=rows
         if problem.certifying_rows is None
         else take_rows(problem.certifying_rows, rows),
@@ -200,6 +221,28 @@ def _outcome(problem: Problem, walk: Walk) -> Outcome:
         (None,),
         _solved=solved,
         _notes=notes,
+    )
+
+
+def _without_copies(problem: Problem, walk: Walk, q: Scalar) -> Certificate:
+    """The certificate on the rows that are no copies, of which the later stages have fewer (D2)."""
+    shares = np.array(stage_shares(walk.stages))
+    counts = np.array([len(stage.new_losses) for stage in walk.stages])
+    if not (n := int(counts.sum())):
+        raise ValueError("Every row that was scored is a copy of an earlier one. Drop the copies.")
+    weights = np.repeat(shares / np.maximum(counts, 1), counts)
+    scales, stretch, unscored = (
+        weights / weights.max(),
+        n * weights.max(),
+        shares[counts == 0].sum(),
+    )
+    delta, (low, high) = problem.task.delta, problem.task.loss.range
+    trial = low + (walk.trial - low) * scales.mean() if len(walk.trial) else np.zeros(1)
+    bets = weigh_bets(padded_losses(trial)[0], len(walk.trial), n, delta, low, high)
+    losses, _ = padded_losses(joined_rows(*(stage.new_losses for stage in walk.stages)))
+    scales = with_padding(scales, len(losses))
+    return uneven_progressive_certificate(
+        losses, n, bets, scales, stretch, unscored, delta=delta, q=q, low=low, high=high
     )
 
 

@@ -9,6 +9,7 @@ from boundjax._contracts.capabilities import can, missing_for
 from boundjax._contracts.complexity import Capacity, SupremaOptions
 from boundjax._contracts.outputs import losses_of, outputs_of, portable
 from boundjax._contracts.protocols import Climbable, Data, HasCapacity, HasSuprema, ModelClass
+from boundjax._data.copies import both_readings, certify_both
 from boundjax._data.problem import Problem, Task
 from boundjax._fitting.runs import Runs, run_padded
 from boundjax._methods.counting import fit_and_count, lacks_growth
@@ -106,22 +107,33 @@ class SRM(Method):
         )
         criterion = _criterion(certificates, self.penalty_scale)
         fits = runs.each(lambda result: result[0])
-        return Outcome(runs.classes, fits, certificates, criterion, runs.errors)
+        return Outcome(runs.classes, fits, certificates, criterion, runs.errors, _rule=self._rule())
+
+    def _rule(self) -> str | None:
+        if isinstance(self.penalty_scale, str):
+            return "the empirical risk + the slope heuristic's penalty"
+        is_bound = self.penalty_scale == 1
+        return None if is_bound else f"the empirical risk + {self.penalty_scale:g} × the penalty"
 
     def _fit_and_measure(self, problem: Problem) -> tuple[Runs, Certificate]:
         task, rows = problem.task, len(problem.task.certify[1])
         if any(can(member, HasSuprema) for member in problem.family):
             check_request(rows, self.draws, resources_for(self.memory, self.mesh))
         sampling = SignDraws(library_key(problem.key, "signs"), self.draws, self.memory, self.mesh)
-        runs = run_padded(problem, "complexity", _train_and_measure, sampling)
-        certificates = certify_measurements(
-            runs.stacked(lambda result: result[1]),
-            runs.status,
-            problem.weights,
+        runs = run_padded(problem, "complexity", _train_and_measure, sampling, problem._counted)
+        certificates = certify_both(
             rows,
-            task.delta,
-            *task.loss.range,
-            inequality=self.inequality,
+            problem._counted,
+            runs.stacked(lambda result: result[1]),
+            lambda measurements, n: certify_measurements(
+                measurements,
+                runs.status,
+                problem.weights,
+                n,
+                task.delta,
+                *task.loss.range,
+                inequality=self.inequality,
+            ),
         )
         if task.loss.is_zero_one and any(can(member, Climbable) for member in problem.family):
             certificates = certificates.assuming(RAMP_NOTE)
@@ -176,23 +188,31 @@ def measure(
 
 
 def _train_and_measure(
-    member: ModelClass, task: Task, sampling: SignDraws
-) -> tuple[PyTree, Measurement]:
-    data, loss = task.certify, task.loss
-    params = member.fit(data, loss=loss, key=task.key)
+    member: ModelClass, task: Task, sampling: SignDraws, counted: Array | None
+) -> tuple[PyTree, list[Measurement]]:
+    params = member.fit(task.certify, loss=task.loss, key=task.key)
     if can(member, Climbable):
-        params = member.project(params, loss=loss)
+        params = member.project(params, loss=task.loss)
+    return portable(member, params), [
+        _measure_class(member, params, data, task.loss, sampling)
+        for data in both_readings(task.certify, counted)
+    ]
+
+
+def _measure_class(
+    member: ModelClass, params: PyTree, data: Data, loss: Loss, sampling: SignDraws
+) -> Measurement:
     model = portable(member, params)
     if not can(member, HasSuprema):
         capacity = cast(HasCapacity, member).capacity(params, data, loss=loss)
-        return model, measure(member, model, data, capacity)
+        return measure(member, model, data, capacity)
     sampled = member.suprema(data, loss=loss, **sampling.options)
     if sampled.kind == "lower":
         raise ValueError(
             f"Its suprema are lower estimates, and SRM needs {NO_UPPER_BOUND}. Use bj.Holdout()."
         )
     capacity = Capacity(round_up(upper_mean(sampled.suprema) + sampled.rounding), loss)
-    return model, measure(member, model, data, capacity, sampled.suprema.shape[-1])
+    return measure(member, model, data, capacity, sampled.suprema.shape[-1])
 
 
 @compiled("inequality")

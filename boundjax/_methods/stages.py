@@ -13,11 +13,12 @@ from boundjax._classes.blends.stacking import Record
 from boundjax._contracts.capabilities import on_host
 from boundjax._contracts.outputs import losses_of
 from boundjax._contracts.protocols import Data
+from boundjax._data.copies import are_new
 from boundjax._data.extras import Extras
 from boundjax._data.losses import unit_losses
 from boundjax._data.problem import Problem
 from boundjax._data.split import Shuffle
-from boundjax._data.tables import rounding_tolerance, same_values
+from boundjax._data.tables import rounding_tolerance, same_values, take_rows
 from boundjax._fitting.batches import stack
 from boundjax._fitting.runs import NothingFitted
 from boundjax._fitting.subsets import on_rows
@@ -31,20 +32,25 @@ _RECENCY = 2.0
 
 
 class Stage(NamedTuple):
-    """One stage: its models, its block of rows, and what they gave and lost there."""
+    """One stage: its models, its block of rows, and what they gave and lost there.
+
+    If the table holds copies, `new` says which rows are none, and `new_losses` has their losses.
+    """
 
     parts: list[Part]
     block: Problem
     rows: Array
     outputs: list[Array]
     losses: Array
+    new: np.ndarray
+    new_losses: Array
 
 
 class Walk:
     """The stages so far. Whatever shapes a stage is settled before its block is read."""
 
     def __init__(self, pool: Problem, shuffle: Shuffle, cuts: list[int]) -> None:
-        self.shuffle, self.cuts = shuffle, cuts
+        self.shuffle, self.cuts, self.copies = shuffle, cuts, pool._copies
         starts = shuffle.starts[cuts]
         self.longest = int(np.diff(starts).max())
         self.pool = dataclasses.replace(pool, _padded_as=(int(starts[-2]), 0))
@@ -71,14 +77,18 @@ class Walk:
         prior = self.pool.weights * members.usable
         weights = self.record.weights(prior)
         outputs = members.outputs(block, self.longest)
-        self.record.add(
-            without_errors(outputs), block.task.certify[1], (start / self.cuts[-1]) ** _RECENCY
-        )
+        new = self._new_rows(start, rows)
+        # Copies would give the weight to whichever class memorises them.
+        telling = new if self.copies and self.copies.is_seen_in_fit else np.ones(len(rows), bool)
+        importance = telling * (start / self.cuts[-1]) ** _RECENCY
+        if telling.any():
+            self.record.add(without_errors(outputs), block.task.certify[1], importance)
         if turn == 0:
             gave = stack(*(each is not None for each in without_errors(outputs)))
             if gave.any():
                 parts = members.parts(*self.record.weights(prior * gave))
-                self.trial = self._losses(block, parts, [outputs[p.source] for p in parts])
+                losses = self._losses(block, parts, [outputs[p.source] for p in parts])
+                self.trial = _by_unit(block, losses, telling)
             return
         parts = members.parts(*weights)
         for part in parts:
@@ -90,29 +100,49 @@ class Walk:
                     "Make it accept every row, or take it out of the family."
                 ) from error
         own = cast(list[Array], [outputs[part.source] for part in parts])
-        self.stages.append(Stage(parts, block, rows, own, self._losses(block, parts, own)))
+        losses = self._losses(block, parts, own)
+        every = _by_unit(block, losses, np.ones(len(rows), bool))
+        fresh = every if new.all() else _by_unit(block, losses, new)
+        self.stages.append(Stage(parts, block, rows, own, every, new, fresh))
+
+    def _new_rows(self, start: int, rows: Array) -> np.ndarray:
+        """Which of a block's rows are no copies of a row before them."""
+        if self.copies is None:
+            return np.ones(len(rows), bool)
+        originals = np.append(self.copies.fit, self.copies.certify)
+        earlier = originals[self.shuffle.rows(0, start)]
+        return are_new(earlier, originals[rows], self.pool._fit_extras.groups, rows)
 
     def _losses(self, block: Problem, parts: list[Part], outputs: Sequence[PyTree]) -> Array:
-        """The loss of the parts' average on each of the block's rows, or groups."""
+        """The loss of the parts' average on each of the block's rows."""
         loss, y = block.task.loss, block.task.certify[1]
         if is_traced(outputs, y, [part.weight for part in parts], loss) or under_jit():
             losses: Array = losses_of(loss, averaged(parts, outputs, loss), y)[0]
         else:
             *padded, targets = (with_padding(a, padded_length(self.longest)) for a in (*outputs, y))
             losses = np.asarray(losses_of(loss, averaged(parts, padded, loss), targets)[0])
-        return unit_losses(losses[: len(y)], block._extras.groups, *loss.range)
+        return losses[: len(y)]
+
+
+def _by_unit(block: Problem, losses: Array, kept: np.ndarray) -> Array:
+    """The losses of the `kept` rows, or of their groups."""
+    if not kept.any():
+        return losses[:0]
+    index = None if kept.all() else np.flatnonzero(kept)
+    groups = block._extras.take(index).groups
+    return unit_losses(take_rows(losses, index), groups, *block.task.loss.range)
 
 
 def all_parts(stages: list[Stage]) -> list[Part]:
     """The models of the stages' average, in which a stage's share is that of its block."""
     return [
         dataclasses.replace(part, weight=share * part.weight)
-        for stage, share in zip(stages, _shares(stages), strict=True)
+        for stage, share in zip(stages, stage_shares(stages), strict=True)
         for part in stage.parts
     ]
 
 
-def _shares(stages: list[Stage]) -> list[float]:
+def stage_shares(stages: list[Stage]) -> list[float]:
     sizes = [len(stage.losses) for stage in stages]
     return [size / sum(sizes) for size in sizes]
 
@@ -127,6 +157,7 @@ def refuse_changed_models(problem: Problem, stages: list[Stage], longest: int) -
         if problem.raw is problem.task
         else dataclasses.replace(problem.raw, fit=problem.raw.certify),
         _fit_extras=Extras(),
+        _together=None,
     )
     for stage in (stage for stage in stages if any(on_host(part.member) for part in stage.parts)):
         block = on_rows(unjoined, stage.rows[:1] - first, stage.rows - first, 0)
@@ -151,7 +182,7 @@ def refuse_false_convexity(stages: list[Stage], longest: int) -> None:
     outputs = [[outputs_on(block, p.member, p.fit, longest) for p in s.parts] for s in stages]
     separately = sum(
         share * losses_of(loss, averaged(stage.parts, own, loss), y)[0]
-        for stage, own, share in zip(stages, outputs, _shares(stages), strict=True)
+        for stage, own, share in zip(stages, outputs, stage_shares(stages), strict=True)
     )
     together = losses_of(loss, averaged(all_parts(stages), itertools.chain(*outputs), loss), y)[0]
     if not (together <= separately + 1e-3 * (loss.range[1] - loss.range[0])).all():

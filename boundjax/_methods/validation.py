@@ -1,5 +1,6 @@
 """From candidates' losses or predictions on validation rows to their certificates."""
 
+import dataclasses
 from typing import NamedTuple, cast
 
 import chex
@@ -7,17 +8,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from boundjax._data.copies import both_readings
 from boundjax._data.losses import LOSSES_AT_ONCE, padded_losses, unit_losses
 from boundjax._data.problem import Problem
 from boundjax._fitting.batches import stack
 from boundjax._fitting.runs import Runs
+from boundjax._methods.choice import SCALED_RULE, row_shares, scaled_criterion
 from boundjax._methods.method import Outcome
 from boundjax._numerics.chunks import map_in_chunks
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.pytrees import Array, Scalar, array_module, is_traced
 from boundjax._numerics.requirements import enforce
 from boundjax._numerics.status import Status, first_fault
-from boundjax.bounds import Certificate, by_group, holdout_of_first, rank_by_bound
+from boundjax.bounds import (
+    Certificate,
+    by_group,
+    holdout_of_first,
+    rank_by_bound,
+    under_both_readings,
+)
 from boundjax.measures import Observations, certify_measure
 
 INEQUALITIES = ("auto", "hoeffding", "kl", "binomial", "betting")
@@ -45,29 +54,80 @@ def readings_of(runs: Runs, rows: int) -> Readings:
 def judge(problem: Problem, runs: Runs, inequality: str) -> Outcome:
     """Certify the models of runs whose results are `(params, (values, diverged))`."""
     readings = readings_of(runs, len(problem.task.certify[1]))
-    certificates, criterion, losses = certify_readings(problem, readings, inequality)
-    fits = runs.each(lambda result: result[0])
-    return Outcome(runs.classes, fits, certificates, criterion, runs.errors, _losses=losses)
+    verdict = certify_readings(problem, readings, inequality)
+    return Outcome(
+        runs.classes,
+        runs.each(lambda result: result[0]),
+        verdict.certificates,
+        verdict.criterion,
+        runs.errors,
+        _losses=verdict.losses,
+        _rule=verdict.rule,
+    )
 
 
-def certify_readings(
-    problem: Problem, readings: Readings, inequality: str
-) -> tuple[Certificate, jax.Array, Array | None]:
-    """The certificates, the criterion to choose by, and any losses to compare candidates on."""
-    task, extras = problem.task, problem._extras
-    if problem._measure is None:
+class Validated(NamedTuple):
+    """The candidates' certificates, and what to choose among them by.
+
+    Attributes:
+        certificates: One for each candidate.
+        criterion: What the choice minimises.
+        rule: That in words, if it is not the bound.
+        losses: The losses that candidates can be compared on, if there are any.
+    """
+
+    certificates: Certificate
+    criterion: jax.Array
+    rule: str | None
+    losses: Array | None
+
+
+def certify_readings(problem: Problem, readings: Readings, inequality: str) -> Validated:
+    """Certify the candidates on all the rows, and again without any copies among them."""
+    found = _certify_rows(problem, readings, inequality)
+    if (counted := problem._counted) is None:
+        return found
+    distinct = without_copies(problem)
+    again = _certify_rows(
+        distinct, readings._replace(values=readings.values[:, counted]), inequality
+    )
+    copies = readings.values.shape[1] - len(counted)
+    both = under_both_readings([found.certificates, again.certificates], copies)
+    criterion = again.criterion if again.rule else rank(both)
+    return again._replace(certificates=both, criterion=criterion)
+
+
+def without_copies(problem: Problem) -> Problem:
+    """The problem with only those certifying rows in its `task` that are no copies."""
+    if (counted := problem._counted) is None:
+        return problem
+    task = dataclasses.replace(
+        problem.task, certify=both_readings(problem.task.certify, counted)[1]
+    )
+    return dataclasses.replace(problem, task=task, _extras=problem._extras.take(counted))
+
+
+def _certify_rows(problem: Problem, readings: Readings, inequality: str) -> Validated:
+    task, extras, measure = problem.task, problem._extras, problem._measure
+    if measure is None:
         losses = unit_losses(readings.values, extras.groups, *task.loss.range)
         grouped = extras.groups is not None
         inequality = resolve_inequality(inequality, task.loss.is_zero_one, grouped=grouped)
         given = readings.status, problem.weights, task.delta, *task.loss.range
-        certificates, criterion = certify_candidates(losses, *given, inequality=inequality)
-        return by_group(certificates) if grouped else certificates, criterion, losses
+        found = certify_candidates(
+            losses, *given, inequality=inequality, is_zero_one=task.loss.is_zero_one
+        )
+        return found._replace(certificates=by_group(found.certificates)) if grouped else found
     each = [
-        certify_measure(problem._measure, observed(problem, values), task.delta, q)
+        certify_measure(measure, observed(problem, values), task.delta, q)
         for values, q in zip(readings.values, problem.weights, strict=True)
     ]
     certificates = jax.tree.map(stack, *each).voided(readings.status)
-    return certificates, _rank(certificates), None
+    if measure.reads != "losses" or task.loss.is_zero_one:
+        return Validated(certificates, rank(certificates), None, None)
+    shares = row_shares(problem)
+    criterion = scaled_criterion(certificates, readings.values, problem.weights, shares)
+    return Validated(certificates, criterion, SCALED_RULE, None)
 
 
 def observed(problem: Problem, predictions: Array) -> Observations:
@@ -77,7 +137,7 @@ def observed(problem: Problem, predictions: Array) -> Observations:
     return Observations(y, predictions, covariates, weights, groups, problem._max_weight, labels)
 
 
-_rank = compiled()(rank_by_bound)
+rank = compiled()(rank_by_bound)
 
 
 def resolve_inequality(inequality: str, counts_errors: bool, *, grouped: bool = False) -> str:
@@ -97,16 +157,20 @@ def certify_candidates(
     high: Scalar,
     *,
     inequality: str,
+    is_zero_one: bool,
     count: Array | None = None,
-) -> tuple[Certificate, jax.Array]:
-    """A certificate for each row of `losses`, and the criterion to choose among them by.
-
-    If there is a `count`, the later columns are padding.
-    """
+) -> Validated:
+    """Certify each row of `losses`. If there is a `count`, the later columns are padding."""
     chex.assert_shape([status, weights], (len(losses),))
-    losses, n = padded_losses(losses)
+    padded, n = padded_losses(losses)
     n = n if count is None else cast(int, count)
-    return _certify_padded(losses, n, status, weights, delta, low, high, inequality)
+    certificates, ranks = _certify_padded(padded, n, status, weights, delta, low, high, inequality)
+    # Hoeffding's oracle inequality (V1) is about the least bound.
+    if is_zero_one or inequality in ("binomial", "hoeffding"):
+        return Validated(certificates, ranks, None, losses)
+    shares = None if count is None else 1.0 * (jnp.arange(losses.shape[1]) < count)
+    criterion = scaled_criterion(certificates, losses, weights, shares)
+    return Validated(certificates, criterion, SCALED_RULE, losses)
 
 
 @compiled("inequality")

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from boundjax._contracts.capabilities import uses_floats
 from boundjax._numerics.settings import float_dtype
+from boundjax.bounds import CLIPPED_TO
 from boundjax.losses import Loss, range_text
 from boundjax.measures import Measure
 
@@ -14,8 +15,10 @@ def assumptions_for(
     sentences = []
     reads = "losses" if measure is None else measure.reads
     if loss is not None and loss.target_range is not None:
-        clipped = "Predictions and targets" if reads == "losses" else "Predictions, but no targets,"
-        sentences.append(f"{clipped} are clipped to {range_text(loss)}.")
+        clipped = (
+            CLIPPED_TO if reads == "losses" else "Predictions, but no targets, are clipped to "
+        )
+        sentences.append(f"{clipped}{range_text(loss)}.")
     elif reads == "scores":
         sentences.append(
             "A row's score is what `log_odds` gives for the positive label. For a CertifiedSearch "

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from boundjax._contracts.clipping import hidden_losses
 from boundjax._contracts.outputs import (
     Reading,
     as_spelled,
@@ -22,7 +23,7 @@ from boundjax._contracts.protocols import ModelClass
 from boundjax._data.arrays import unpack_pair
 from boundjax._data.extras import measured, refuse_mask
 from boundjax._data.features import Features
-from boundjax._data.suspicions import warn_if_reused
+from boundjax._data.seen import SeenRows
 from boundjax._data.tables import in_column_order
 from boundjax._data.targets import encoded
 from boundjax._numerics.compiling import compiled
@@ -51,10 +52,10 @@ from boundjax._results.guards import (
 )
 from boundjax._results.summary import summarised
 from boundjax._results.table import as_frame, as_html, as_text
-from boundjax._results.transfer import certify_other, refuse_without_triangle
+from boundjax._results.transfer import certify_other, read_other_groups, refuse_without_triangle
 from boundjax.bounds import Certificate, Status, claim_of
-from boundjax.losses import Loss
-from boundjax.measures import Measure
+from boundjax.losses import ClippedLoss, Loss
+from boundjax.measures import Measure, Subgroup
 
 if TYPE_CHECKING:
     import pandas
@@ -82,6 +83,7 @@ class Selection:
         total_rows: The number of rows in all, with those that trained or shaped the classes.
         notes: Remarks, such as that a class was not trained on the loss itself.
         cv_risks: With `Holdout(folds=)`, each class's cross-validated risk, which is an estimate.
+        criterion: What the choice minimised, for each class, if that was not its bound.
 
     >>> x = np.linspace(0, 1, 100)
     >>> family = [bj.Finite(lambda cut, x: x[:, 0] - cut, np.linspace(0, 1, k)) for k in (2, 3)]
@@ -109,6 +111,9 @@ class Selection:
     cv_risks: Array | None = None
     _losses: Array | None = None
     _measure: Measure | None = None
+    criterion: Array | None = None
+    _rule: str | None = static(default=None)
+    _seen: SeenRows = static(default=SeenRows())
 
     @property
     def bound(self) -> jax.Array:
@@ -204,13 +209,20 @@ class Selection:
 
         Returns:
             The table of `to_frame` with one more column, `test`, which is NaN for a failed class.
-            It is in the units of `bound`, and gives every row the same weight.
+            It is in the units of `bound`, and gives every row the same weight. If the loss clips
+            the targets, `test_unclipped` has the same risk against the targets as they are.
         """
+        self._require_models()
         frame, (x, y) = self.to_frame(), unpack_pair(data)
+        is_mean_loss = self._measure is None or self._measure.reads == "losses"
+        clips = is_mean_loss and isinstance(self.loss, ClippedLoss)
         risks = [
-            np.nan if name in self.failures else self[name]._risk_on(x, y) for name in self.names
+            (np.nan, np.nan) if name in self.failures or fit is None else self[name]._risks_on(x, y)
+            for name, fit in zip(self.names, self.fits, strict=True)
         ]
-        frame.insert(frame.columns.get_loc("bound") + 1, "test", risks)
+        place = frame.columns.get_loc("bound") + 1
+        for offset, column in enumerate(["test", "test_unclipped"][: 1 + clips]):
+            frame.insert(place + offset, column, [each[offset] for each in risks])
         return frame
 
     def compare(self, *, delta: Scalar | None = None) -> Comparison:
@@ -268,11 +280,9 @@ class Selection:
                 "Use bj.certify_predictions on labelled rows that neither model has seen."
             )
         refuse_without_triangle(loss := cast(Loss, self.loss))
-        witnesses = single_guards(self._guards, WitnessGuard)
-        kept = self._features.witness or [guard.rows for guard in witnesses]
-        if kept:
-            warn_if_reused(kept[0], in_column_order(x, self._features.columns))
-        return certify_other(self.certificate, loss, self.outputs(x), predict, x, delta, groups)
+        outputs, groups = self.outputs(x), read_other_groups(self.certificate, groups, x)
+        counted = self._seen.new_among(in_column_order(x, self._features.columns), groups)
+        return certify_other(self.certificate, loss, outputs, predict, x, delta, groups, counted)
 
     def simplest(self, tolerance: float, *, by: str = "empirical") -> "Selection":
         """This result with another choice: the simplest class within `tolerance` of the best.
@@ -308,9 +318,9 @@ class Selection:
         """The table as a pandas `DataFrame`, with a row for each class, indexed by name.
 
         Its columns are `q`, `empirical`, `penalty`, `bound`, `chosen` and `failure`; with `Gibbs`,
-        also `posterior`; with `Occam`, `bits`; with folds, `cv_risk`; and for a score, `score` and
-        `score_bound`. Then comes a column for each term of the penalty.
-        The terms are not capped, so for a vacuous bound their sum is larger.
+        also `posterior`; with `Occam`, `bits`; with folds, `cv_risk`; for a score, `score` and
+        `score_bound`; and `criterion` if the least bound did not choose. Then comes a column for
+        each term of the penalty. They are not capped, so for a vacuous bound their sum is larger.
         """
         self._position("to_frame")
         return as_frame(summarised(self))
@@ -330,7 +340,8 @@ class Selection:
     def _choosing(self, index: jax.Array) -> "Selection":
         return dataclasses.replace(self, index=index, certificate=entry(self.certificates, index))
 
-    def _risk_on(self, x: RawInput, y: Array) -> float:
+    def _risks_on(self, x: RawInput, y: Array) -> tuple[float, float]:
+        """The test risk, with the targets clipped as the certificate clips them, and without."""
         outputs, loss = self.outputs(x), cast(Loss, self.loss)
         if self._measure is None and claim_of(self.certificate).subject is not None:
             raise ValueError(
@@ -339,10 +350,16 @@ class Selection:
             )
         y = encoded(loss, y)
         values = np.asarray(read_outputs(Reading.of(self._measure, loss), loss, outputs, y)[0])
+        hidden = np.zeros(len(y))
+        if isinstance(loss, ClippedLoss):
+            hidden = np.asarray(hidden_losses(loss, outputs, y), float)
         if self._measure is None:
-            return float(values.mean(dtype=float))
+            return float(values.mean(dtype=float)), float((values + hidden).mean())
         refuse_mask(self._measure)
-        return measured(self._measure, x, y, values, loss.labels)
+        risk = measured(self._measure, x, y, values, loss.labels)
+        belongs = self._measure.covariates(x) if isinstance(self._measure, Subgroup) else None
+        hidden = hidden if belongs is None else hidden[np.asarray(belongs)]
+        return risk, risk + hidden.sum() / max(len(hidden), 1)
 
     def _repr_html_(self) -> str | None:
         return as_html(summarised(self)) if self._is_readable() else None

@@ -8,7 +8,7 @@ import numpy as np
 from boundjax._numerics.messages import printable
 from boundjax._results.table import Row, Summary
 from boundjax.bounds import claim_of, mirrored, theorem_name
-from boundjax.losses import clipping_text, risk_name
+from boundjax.losses import risk_name
 
 if TYPE_CHECKING:
     from boundjax._results.selection import Selection
@@ -36,6 +36,9 @@ def summarised(result: "Selection") -> Summary:
     if result.cv_risks is not None:
         estimates = zip(rows, np.asarray(result.cv_risks).tolist(), strict=True)
         rows = tuple(dataclasses.replace(row, cv_risk=each) for row, each in estimates)
+    if result.criterion is not None:
+        criteria = zip(rows, np.asarray(result.criterion).tolist(), strict=True)
+        rows = tuple(dataclasses.replace(row, criterion=each) for row, each in criteria)
     if claim.is_score:
         scores = zip(rows, *_scores(result), strict=True)
         rows = tuple(dataclasses.replace(row, scores=tuple(own)) for row, *own in scores)
@@ -49,10 +52,11 @@ def summarised(result: "Selection") -> Summary:
         heading,
         rows,
         int(result.index),
-        certificate.sentence(risk + clipping_text(result.loss)),
+        certificate.sentence(risk),
         f"shortfall in {risk}" if claim.is_score else risk,
         terms,
         result.notes,
+        result._rule,
     )
 
 

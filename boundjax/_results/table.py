@@ -33,6 +33,7 @@ class Row:
     cv_risk: float | None = None
     # For a score: its cross-validated and empirical values, and its lower bound.
     scores: tuple[float, ...] | None = None
+    criterion: float | None = None
 
     @property
     def penalty(self) -> float:
@@ -41,7 +42,7 @@ class Row:
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
-    """A selection in plain Python values. `risk` names what is bounded."""
+    """A selection in plain Python values. `risk` names what is bounded, and `rule` what chose."""
 
     heading: str
     rows: tuple[Row, ...]
@@ -50,6 +51,7 @@ class Summary:
     risk: str
     terms: dict[str, list[float]]
     notes: tuple[str, ...]
+    rule: str | None
 
     @property
     def has_posterior(self) -> bool:
@@ -151,6 +153,7 @@ def as_frame(summary: Summary) -> PyTree:
             "penalty": row.penalty if row.problem is None else math.nan,
             "bound": row.bound,
             **({"score": row.scores[1], "score_bound": row.scores[2]} if row.scores else {}),
+            **({"criterion": row.criterion} if summary.rule else {}),
             "chosen": position == summary.chosen,
             "failure": row.problem,
             **{
@@ -194,6 +197,7 @@ def _header(summary: Summary) -> list[str]:
         *["posterior"] * summary.has_posterior,
         *["bits"] * summary.has_bits,
         *["cv estimate"] * summary.has_folds,
+        *["criterion"] * (summary.rule is not None),
         *(
             ("score", "penalty", "at least")
             if summary.rows[0].scores
@@ -209,6 +213,8 @@ def _figures(row: Row) -> list[str]:
     estimate, empirical, bound = row.scores or (row.cv_risk, row.empirical, row.bound)
     if row.cv_risk is not None:
         weights.append("-" if math.isnan(row.cv_risk) else format_figure(cast(float, estimate)))
+    if row.criterion is not None:
+        weights.append("-" if row.problem is not None else format_figure(row.criterion))
     if row.problem is not None:
         return [*weights, "-", "-", "failed"]
     shown = format_down(bound) if row.scores else format_up(bound)
@@ -221,8 +227,9 @@ def format_figure(value: float) -> str:
 
 def _remarks(summary: Summary) -> list[str]:
     names = short_names(row.name for row in summary.rows)
+    rule = [f"The least criterion chooses: {summary.rule}."] if summary.rule else []
     return [
         textwrap.shorten(printable(f"{name} failed: {row.problem}"), _LONGEST_PROBLEM)
         for name, row in zip(names, summary.rows, strict=True)
         if row.problem is not None
-    ] + [*map(printable, summary.notes), *[_ESTIMATES] * summary.has_folds]
+    ] + [*map(printable, summary.notes), *[_ESTIMATES] * summary.has_folds, *rule]

@@ -10,18 +10,26 @@ import scipy.sparse
 
 from boundjax._contracts.outputs import check_outputs, decoded
 from boundjax._data.arrays import as_targets
+from boundjax._data.copies import certify_both
 from boundjax._data.estimators import own_copy
-from boundjax._data.extras import read_groups
+from boundjax._data.extras import Extras, read_groups
 from boundjax._data.features import batch_fault, first_rows, share_changed_by_batch
 from boundjax._data.losses import padded_losses, unit_losses
 from boundjax._data.predictions import as_outputs
-from boundjax._data.tables import as_array, refuse_reordered, row_count
+from boundjax._data.tables import as_array, refuse_reordered, row_count, take_rows
 from boundjax._numerics.labels import UNKNOWN, Labels
 from boundjax._numerics.pytrees import Array, RawInput, Scalar
 from boundjax._numerics.requirements import enforce, probability
 from boundjax._results.assumptions import assumptions_for
-from boundjax.bounds import Certificate, by_group, claim_of, restated, transfer_certificate
-from boundjax.losses import Brier, Loss, Pinball, clipping_text, label_scores, risk_name
+from boundjax.bounds import (
+    Certificate,
+    allowing_for_clipping,
+    by_group,
+    claim_of,
+    restated,
+    transfer_certificate,
+)
+from boundjax.losses import Brier, Loss, Pinball, label_scores, risk_name
 
 Predict = Callable[[RawInput], RawInput]
 
@@ -33,37 +41,53 @@ def certify_other(
     predict: Predict,
     x: RawInput,
     delta: Scalar,
-    groups: RawInput,
+    groups: Array | None,
+    counted: np.ndarray | None,
 ) -> Certificate:
-    """The certificate of `predict`, from the certified model's `outputs` on the same rows x."""
+    """The certificate of `predict`, from the certified model's `outputs` on the same rows x.
+
+    If some rows are copies, `counted` has the positions of the others.
+    """
     enforce([probability("delta", delta, 0.05)])
     # The two levels are added as they were typed, so that 0.05 and 0.05 print as 90%.
     levels = [decimal.Decimal(str(np.asarray(each))) for each in (first.delta, delta)]
     enforce([(sum(levels) < 1, "delta and the result's own δ must sum to under 1. Lower delta.")])
-    refuse_reordered("groups", groups, x)
-    is_grouped = claim_of(first).unit == "groups"
-    if is_grouped and groups is None:
-        raise ValueError("The result was certified on groups, so pass the groups= of x too.")
-
     distances, power, reach = _distances(loss, outputs, _predictions(predict, x))
-    if groups is not None:
-        distances = unit_losses(distances, read_groups(groups, len(distances)), 0.0, reach)
-    certificate = transfer_certificate(
-        first,
-        *padded_losses(distances),
-        power=float(power),
-        reach=reach,
-        delta=delta,
-        total_delta=float(sum(levels)),
-        inequality="binomial" if distances.dtype == bool else "betting",
-    )
+
+    def certify(index: np.ndarray | None, _: int) -> Certificate:
+        own = unit_losses(
+            take_rows(distances, index), Extras(groups).take(index).groups, 0.0, reach
+        )
+        return transfer_certificate(
+            first,
+            *padded_losses(own),
+            power=float(power),
+            reach=reach,
+            delta=delta,
+            total_delta=float(sum(levels)),
+            inequality="binomial" if own.dtype == bool else "betting",
+        )
+
+    readings = [None] if counted is None else [None, counted]
+    certificate = certify_both(len(distances), counted, readings, certify)
+    if first.bound > first.high:  # The new bound is capped, and must not lose that allowance.
+        rows = first.inputs["clipped_rows"]
+        certificate = allowing_for_clipping(certificate, rows, first.bound - first.high)
     spent = "{:g} + {:g} = {:g}".format(*map(float, (*levels, sum(levels))))
     certificate = restated(
         certificate.assuming(*assumptions_for(loss)),
-        subject=f"the other model's true {risk_name(loss)}{clipping_text(loss)}",
+        subject=f"the other model's true {risk_name(loss)}",
         proviso=f", provided that x is new to both models. The total δ is {spent}",
     )
     return certificate if groups is None else by_group(certificate)
+
+
+def read_other_groups(first: Certificate, groups: RawInput, x: RawInput) -> Array | None:
+    """The numbered groups of the new rows, which must be given if the first certificate had any."""
+    refuse_reordered("groups", groups, x)
+    if claim_of(first).unit == "groups" and groups is None:
+        raise ValueError("The result was certified on groups, so pass the groups= of x too.")
+    return None if groups is None else read_groups(groups, row_count(x))
 
 
 def refuse_without_triangle(loss: Loss) -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -20,11 +21,13 @@ from boundjax._sampling.particles import log_total, normalised
 from boundjax.bounds import (
     Certificate,
     Status,
+    allowing_for_clipping,
     pac_bayes_certificate,
     pac_bayes_limit,
     particle_certificate,
     particle_moments,
     rank_by_bound,
+    under_both_readings,
 )
 
 SINGLE_SHARE = 0.9
@@ -52,6 +55,10 @@ class ScoredParticles:
         inequality: `"kl"` for the particle certificate (G3), or else the inequality that the
             single-particle bound uses.
         enumerated: Whether the particles are the whole prior.
+        distinct: If some rows are copies, the risks and summaries on the other rows (D2).
+        distinct_rows: The number of those.
+        clipped_rows: For a loss that clips, how many rows have a target beyond its range.
+        clipping: If the library chose that range, each particle's mean excess loss there (D3).
     """
 
     log_weights: jax.Array
@@ -67,6 +74,33 @@ class ScoredParticles:
     rows: int = static()
     inequality: str = static()
     enumerated: bool = static()
+    distinct: tuple[jax.Array, dict[str, jax.Array]] | None = None
+    distinct_rows: int | None = static(default=None)
+    clipped_rows: jax.Array | None = None
+    clipping: jax.Array | None = None
+
+    @property
+    def readings(self) -> list["ScoredParticles"]:
+        """This table and, if some rows are copies, the same without those."""
+        if self.distinct is None or self.distinct_rows is None:
+            return [self]
+        risks, summaries = self.distinct
+        risks = jnp.where(self.log_weights > -jnp.inf, risks, self.high)
+        changes = {"risks": risks, "summaries": summaries, "rows": self.distinct_rows}
+        return [self, dataclasses.replace(self, **changes)]  # type: ignore[arg-type]
+
+    def amended(
+        self,
+        certify: Callable[["ScoredParticles"], Certificate],
+        excess: Callable[[jax.Array], jax.Array],
+    ) -> Certificate:
+        """Certify under each reading of repeated rows, and add an `excess` from `clipping`."""
+        readings = self.readings
+        both = under_both_readings([*map(certify, readings)], self.rows - readings[-1].rows)
+        if self.clipped_rows is None:
+            return both
+        added = None if self.clipping is None else excess(self.clipping)
+        return allowing_for_clipping(both, self.clipped_rows, added)
 
     def tilted(self, beta: Scalar) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The posterior at β: log weights within each class, log evidences, and class weights.
@@ -128,21 +162,29 @@ def best_beta(scored: ScoredParticles) -> jax.Array:
     The PAC-Bayes bounds hold for all posteriors at once, so this choice costs nothing.
     """
     scored = jax.lax.stop_gradient(scored)
+    counted = scored.readings[-1]
     betas = jnp.geomspace(0.1 / scored.rows, 30, _BETAS_TRIED) / (scored.high - scored.low)
     betas = jnp.where(jnp.isfinite(betas) & (betas > 0), betas, 1)
 
     def moments(beta: jax.Array) -> jax.Array:
         rho = scored.weights(beta)
-        values = jnp.stack([scored.risks, jnp.log(rho) + scored.costs])
+        values = jnp.stack([counted.risks, jnp.log(rho) + scored.costs])
         return jnp.where(rho > 0, rho * values, 0).sum(axis=(1, 2))
 
     risks, kls = jax.lax.map(moments, betas).T
     unit = to_unit(risks, jnp.asarray(scored.low, float), jnp.asarray(scored.high, float))
-    return betas[jnp.argmin(pac_bayes_limit(unit, kls, scored.rows, scored.delta))]
+    return betas[jnp.argmin(pac_bayes_limit(unit, kls, counted.rows, scored.delta))]
 
 
 def certify_mean(scored: ScoredParticles, weights: jax.Array) -> Certificate:
     """The certificate of the mean risk over draws from `weights`."""
+    return scored.amended(
+        lambda reading: _certify_mean(reading, weights),
+        lambda excess: jnp.where(weights > 0, weights * excess, 0).sum(),
+    )
+
+
+def _certify_mean(scored: ScoredParticles, weights: jax.Array) -> Certificate:
     theorem = "G2" if scored.enumerated else "G3"
     certificate = pac_bayes_certificate(*scored.moments(weights), theorem=theorem, **scored.setting)
     if scored.inequality != "kl":  # The costs have already paid for the smaller share.
@@ -168,6 +210,12 @@ def certify_best(scored: ScoredParticles) -> tuple[Certificate, jax.Array]:
 
 
 def _certify_particle(scored: ScoredParticles, row: jax.Array, column: jax.Array) -> Certificate:
+    return scored.amended(
+        lambda reading: _certify_once(reading, row, column), lambda excess: excess[row, column]
+    )
+
+
+def _certify_once(scored: ScoredParticles, row: jax.Array, column: jax.Array) -> Certificate:
     risk = scored.risks[row, column]
     if scored.inequality == "kl":
         cost = scored.costs[row, column]

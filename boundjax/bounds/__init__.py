@@ -16,13 +16,16 @@ Labels such as V1 and R5 refer to docs/theory.md.
 from boundjax._numerics.exports import publish
 from boundjax._numerics.rounding import round_up, upper_mean
 from boundjax._numerics.status import Status
+from boundjax.bounds._amendments import CLIPPED_TO as CLIPPED_TO
 from boundjax.bounds._betting import betting_bound
 from boundjax.bounds._betting import histogram as histogram
 from boundjax.bounds._certificate import Certificate
+from boundjax.bounds._certificate import allowing_for_clipping as allowing_for_clipping
 from boundjax.bounds._certificate import claim_of as claim_of
 from boundjax.bounds._certificate import penalty_alone as penalty_alone
 from boundjax.bounds._certificate import rank_by_bound as rank_by_bound
 from boundjax.bounds._certificate import restated as restated
+from boundjax.bounds._certificate import under_both_readings as under_both_readings
 from boundjax.bounds._claim import Claim as Claim
 from boundjax.bounds._claim import mirrored as mirrored
 from boundjax.bounds._complexities import (
@@ -68,6 +71,9 @@ from boundjax.bounds._posteriors import (
 from boundjax.bounds._posteriors import pac_bayes_limit as pac_bayes_limit
 from boundjax.bounds._posteriors import particle_moments as particle_moments
 from boundjax.bounds._progressive import progressive_certificate as progressive_certificate
+from boundjax.bounds._progressive import (
+    uneven_progressive_certificate as uneven_progressive_certificate,
+)
 from boundjax.bounds._progressive import weigh_bets as weigh_bets
 from boundjax.bounds._quantiles import quantile_certificate as quantile_certificate
 from boundjax.bounds._rademacher import (

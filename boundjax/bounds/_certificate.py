@@ -2,6 +2,7 @@
 
 import dataclasses
 import textwrap
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +14,16 @@ from boundjax._numerics.messages import printable
 from boundjax._numerics.pytrees import PyTree, pytree, static
 from boundjax._numerics.rounding import round_down
 from boundjax._numerics.status import Status
+from boundjax.bounds._amendments import AMENDMENTS, amended, amendments_text, clipped_range
 from boundjax.bounds._claim import Claim
 from boundjax.bounds._json import decode, encode
 from boundjax.bounds._text import format_confidence, format_down, format_up
 from boundjax.bounds._theorems import THEOREMS, theorem_name
+
+_COPIED = (
+    "Or else the rows are copies of such draws, of which no two are equal, and the copying did not "
+    "look at their values (for recall, specificity, balanced accuracy or AUC, only at labels)."
+)
 
 
 @pytree
@@ -28,8 +35,9 @@ class Certificate:
     and *void* if a check of its inputs failed. Print it to see how the bound arose.
 
     Attributes:
-        bound: The certified risk, rounded up; `high` if it is vacuous or void. Lower is always
-            better: for a score such as recall, it bounds 1 less the score. See `score_bound`.
+        bound: The certified risk, rounded up; `high` if it is vacuous or void. Only the term
+            `"clipping"` can take it higher. Lower is always better: for a score such as recall,
+            it bounds 1 less the score. See `score_bound`.
         empirical: The mean loss on the certifying rows, rounded up.
         n: The number of certifying rows, or of groups if the rows come in groups.
         delta: The chance that the certificate fails.
@@ -138,6 +146,8 @@ class Certificate:
         if self.score_bound is not None:
             limit = f"at least {format_down(self.score_bound)}"
         subject = claim.subject or f"the true {risk}"
+        if (clipped := clipped_range(self.assumptions)) and "clipped" not in subject:
+            subject += f" (with values clipped to {clipped})"
         text = f"With confidence {format_confidence(self.delta)}, {subject} is {limit}"
         if claim.unit == "groups":
             text += " for a random row of a new group"
@@ -149,11 +159,11 @@ class Certificate:
                 if np.ndim(cap)
                 else f", with weights cut to {float(cap):g}, the heaviest among those"
             )
-        if float(self.bound) >= float(self.high):
+        if float(self.bound) - float(self.inputs.get("clipping", 0)) >= float(self.high):
             why = "the score is never lower" if claim.is_score else "the loss is never larger"
             is_short = claim.shortage is not None and (n == 0 or float(self.bound) == np.inf)
             text += f", which is vacuous: {claim.shortage if is_short else why}"
-        return printable(f"{text}{claim.proviso}.")
+        return printable(f"{text}{claim.proviso}.{amendments_text(self.inputs)}")
 
     def __str__(self) -> str:
         if not self._is_readable():
@@ -162,7 +172,11 @@ class Certificate:
             ("theorem", theorem_name(self.theorem)),
             ("n", f"{int(self.n)} certifying {claim_of(self).unit}"),
             ("loss range", f"[{float(self.low):g}, {float(self.high):g}]"),
-            *((name, _plain(value)) for name, value in self.inputs.items() if not np.ndim(value)),
+            *(
+                (name, _plain(value))
+                for name, value in self.inputs.items()
+                if not np.ndim(value) and name != "clipping"
+            ),
             ("empirical", f"{float(self.empirical):.4g}"),
             *((f"+ {name}", f"{float(value):.4g}") for name, value in self.terms.items()),
             ("δ", f"{float(self.delta):g}"),
@@ -183,6 +197,10 @@ class Certificate:
         shown = {name: _plain(getattr(self, name)) for name in names}
         if self._is_readable():
             shown |= {"bound": format_up(self.bound), "status": Status(int(self.status)).name}
+        claim = claim_of(self)
+        about = {"of": claim.subject, "clipped_to": clipped_range(self.assumptions)}
+        about["per"] = "group" if claim.unit == "groups" else None
+        shown |= {name: repr(text) for name, text in about.items() if text}
         fields = ", ".join(f"{name}={text}" for name, text in shown.items())
         return f"Certificate(theorem={self.theorem!r}, {fields})"
 
@@ -207,6 +225,49 @@ def restated(certificate: Certificate, **words: PyTree) -> Certificate:
     return dataclasses.replace(
         certificate, _claim=dataclasses.replace(claim_of(certificate), **words)
     )
+
+
+def under_both_readings(readings: Sequence[Certificate], copies: int) -> Certificate:
+    """A certificate that holds whether repeated rows are independent draws or copies (D2).
+
+    Args:
+        readings: The certificate on all the rows and, if some were left out, that on the others.
+        copies: How many rows were left out.
+    """
+    if len(readings) == 1:
+        return readings[0]
+    with_copies, without = readings
+    inputs = {"copies": copies, "bound_with_copies": with_copies.bound}
+    both = _with_amendment(without, inputs, "repeats").voided(with_copies.status)
+    first, *others = both.assumptions
+    return dataclasses.replace(both, assumptions=(first, _COPIED, *others))
+
+
+def allowing_for_clipping(
+    certificate: Certificate, rows: ArrayLike, excess: ArrayLike | None
+) -> Certificate:
+    """Say how many certifying rows were clipped, and add their mean `excess` loss, if any (D3)."""
+    inputs = {"clipped_rows": rows} | ({} if excess is None else {"clipping": excess})
+    return _with_amendment(certificate, inputs, None if excess is None else "clipping")
+
+
+def _with_amendment(
+    certificate: Certificate, inputs: dict[str, PyTree], term: str | None
+) -> Certificate:
+    bound, rise, inputs = _amend(certificate.bound, certificate.status, inputs)
+    terms = certificate.terms | ({} if term is None else {term: rise})
+    return dataclasses.replace(
+        certificate, bound=bound, inputs=certificate.inputs | inputs, terms=terms
+    )
+
+
+@compiled()
+def _amend(
+    bound: jax.Array, status: jax.Array, inputs: dict[str, jax.Array]
+) -> tuple[jax.Array, jax.Array, dict[str, jax.Array]]:
+    inputs = {name: jnp.broadcast_to(value, bound.shape) for name, value in inputs.items()}
+    raised = jnp.where(status == 0, amended(bound, inputs), bound)
+    return raised, inputs.get("clipping", jnp.where(raised > bound, raised - bound, 0)), inputs
 
 
 @compiled()
@@ -256,7 +317,7 @@ def penalty_alone(certificates: Certificate) -> jax.Array:
     """The bound that each theorem would give to a model whose loss is `low` on every row."""
     if certificates.theorem not in THEOREMS:
         return certificates.low
-    inputs = dict(certificates.inputs)
+    inputs = _own_inputs(certificates)
     if "errors" in inputs:
         inputs["errors"] = jnp.zeros_like(inputs["errors"])
     if "histogram" in inputs:
@@ -272,12 +333,21 @@ def _recompute(certificate: Certificate) -> jax.Array:
         raise ValueError(
             f"The certificate's theorem {certificate.theorem!r} is unknown. Upgrade boundjax."
         )
-    again = THEOREMS[certificate.theorem].constructor(
-        certificate.empirical,
-        n=certificate.n,
-        delta=certificate.delta,
-        low=certificate.low,
-        high=certificate.high,
-        **certificate.inputs,
+    again = (
+        THEOREMS[certificate.theorem]
+        .constructor(
+            certificate.empirical,
+            n=certificate.n,
+            delta=certificate.delta,
+            low=certificate.low,
+            high=certificate.high,
+            **_own_inputs(certificate),
+        )
+        .voided(certificate.status)
     )
-    return again.voided(certificate.status).bound
+    return jnp.where(again.status == 0, amended(again.bound, certificate.inputs), again.bound)
+
+
+def _own_inputs(certificate: Certificate) -> dict[str, jax.Array]:
+    """The inputs that the theorem itself takes."""
+    return {name: value for name, value in certificate.inputs.items() if name not in AMENDMENTS}

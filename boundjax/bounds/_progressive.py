@@ -14,11 +14,13 @@ from boundjax._numerics.pytrees import Array
 from boundjax._numerics.roots import outward, solve
 from boundjax._numerics.rounding import (
     as_float,
+    from_unit,
     log_inverse,
     lower_shares,
     round_down,
     round_up,
     to_unit,
+    upper_total,
 )
 from boundjax._numerics.status import Status
 from boundjax.bounds._assembly import check
@@ -105,6 +107,44 @@ def progressive_certificate(
     )
 
 
+@compiled()
+def uneven_progressive_certificate(
+    losses: Array,
+    n: int,
+    bets: jax.Array,
+    scales: Array,
+    stretch: float,
+    unscored: float,
+    *,
+    delta: ArrayLike,
+    q: ArrayLike,
+    low: ArrayLike,
+    high: ArrayLike,
+) -> Certificate:
+    """The same, if the stages' weights in the average are not their shares of the losses (D2).
+
+    Each loss is multiplied by its entry of `scales`, which is at most 1. The limit for those is
+    multiplied by `stretch`, and `unscored` is added: the weight of the stages that have no loss.
+    """
+    losses, least, most = map(as_float, (losses, low, high))
+    scaled = jnp.minimum(round_up(to_unit(losses, least, most) * scales, 4), 1)
+    mean, summary, _ = summarise_losses(scaled, n, 0.0, 1.0, "betting")
+    empirical = from_unit(jnp.minimum(mean * stretch + unscored, 1), least, most)
+    return _from_summary(
+        jnp.where(((losses >= least) & (losses <= most)).all(), empirical, jnp.nan),
+        n=n,
+        delta=delta,
+        q=q,
+        low=low,
+        high=high,
+        stakes=as_float(_STAKES),
+        bets=bets,
+        stretch=as_float(stretch),
+        unscored=as_float(unscored),
+        **summary,
+    )
+
+
 def _from_summary(
     empirical: ArrayLike,
     *,
@@ -116,17 +156,20 @@ def _from_summary(
     histogram: jax.Array,
     stakes: jax.Array,
     bets: jax.Array,
+    **uneven: jax.Array,
 ) -> Certificate:
     setting = check(empirical, n, delta, q, low, high)
     usable = (bets > 0).all() & ((stakes > 0) & (stakes < 1)).all()
     setting = setting.requiring((usable, Status.BAD_HYPERPARAMETER))
     weights, _ = lower_shares(bets, usable)
     limit = outward(solve(_wealth_excess, histogram, setting.n, stakes, weights, setting.nats))
+    if uneven:
+        limit = jnp.minimum(upper_total(limit * uneven["stretch"], uneven["unscored"]), 1)
     bound = setting.rescale(limit)
     return setting.certificate(
         "P1",
         bound,
-        inputs={"q": as_float(q), "histogram": histogram, "stakes": stakes, "bets": bets},
+        inputs={"q": as_float(q), "histogram": histogram, "stakes": stakes, "bets": bets} | uneven,
         terms={"confidence": bound - setting.empirical},
         shares={"the average": setting.q * setting.delta},
         assumptions=[_STAGES, _CONVEX],

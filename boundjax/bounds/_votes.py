@@ -36,9 +36,13 @@ def vote_certificate(expected: Certificate) -> Certificate:
     """
     if expected.theorem in THEOREMS and THEOREMS[expected.theorem].is_vote:
         raise ValueError("`expected` already certifies a vote. Pass that of the mean error rate.")
+    inputs = dict(expected.inputs)
+    if "bound_with_copies" in inputs:
+        inputs["bound_with_copies"] = vote_bound(inputs["bound_with_copies"]).clip(max=1)
     vote = dataclasses.replace(
         expected,
         bound=jnp.minimum(vote_bound(expected.bound), expected.high),
+        inputs=inputs,
         terms={**expected.terms, "vote": expected.bound},
         theorem=_vote_label(expected.theorem),
         assumptions=_about(_VOTE, expected),

@@ -52,6 +52,12 @@ class ClippedLoss(Loss):
     def decode(self, outputs: jax.Array) -> jax.Array:
         return jnp.clip(_values(outputs), *self.ends)
 
+    def _unclipped(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
+        """The loss of the clipped predictions against the targets as they are."""
+        low, high = self.ends
+        wide = {"low": jnp.minimum(low, y.min()), "high": jnp.maximum(high, y.max())}
+        return dataclasses.replace(cast(PyTree, self), **wide)(self.decode(outputs), y)
+
     def requirements(self) -> list[Requirement]:
         return [ordered(self.low, self.high)] if self.has_ends else []
 

@@ -21,7 +21,6 @@ from boundjax._contracts.capabilities import (
 from boundjax._contracts.family import Family
 from boundjax._contracts.protocols import Data, ModelClass
 from boundjax._data.arrays import as_features
-from boundjax._data.extras import Extras
 from boundjax._data.features import Features
 from boundjax._data.problem import Grouped, Problem, Task
 from boundjax._data.targets import encoded, lacks_range, with_labels
@@ -114,7 +113,7 @@ class Stack(Blend):
             first_fault(),
             key=None,
             progress=False,
-            _fit_extras=Extras(data.groups if isinstance(data, Grouped) else None),
+            _together=data.groups if isinstance(data, Grouped) else None,
             _padded_as=(len(y), 0),
         )
 

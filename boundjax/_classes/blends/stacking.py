@@ -31,7 +31,9 @@ class Record:
         self.loss, self.rows = loss, rows
         self.blocks: list[tuple[Array, Array, Array]] = []
 
-    def add(self, outputs: Sequence[Array | None], y: Array, importance: float = 1.0) -> None:
+    def add(
+        self, outputs: Sequence[Array | None], y: Array, importance: float | np.ndarray = 1.0
+    ) -> None:
         """Add some rows. A member that gave no outputs for them counts as the others' mean."""
         xp = array_module(outputs, y)
         given = {

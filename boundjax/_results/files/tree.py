@@ -41,8 +41,8 @@ _PRIVATE_TYPES = {
 }
 RENAMED_FIELDS = {"_ledger": "_scored"}
 """The names that fields have in saved files and released pickles, and their names today."""
-# A file's guards are made again when it is loaded.
-_UNSAVED_FIELDS = ("_guards", "witness")
+# A file's guards are made again when it is loaded, and it holds nothing of the rows.
+_UNSAVED_FIELDS = ("_guards", "witness", "_seen")
 # NumPy's format has no name for these, so they are stored as their bits.
 _NARROW_FLOATS = {"bfloat16": jnp.bfloat16}
 

@@ -1,0 +1,162 @@
+"""Which certifying rows are new, in a table that holds copies (D2)."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from boundjax._contracts.protocols import Data
+from boundjax._data.fingerprints import Cells, as_cells, fingerprints, in_single_precision, overlap
+from boundjax._data.repeats import favours_some_targets, find_originals, one_per_group
+from boundjax._data.tables import take_rows
+from boundjax._numerics.pytrees import Array, RawInput, T, is_traced
+from boundjax._numerics.requirements import enforce, one_of
+from boundjax.bounds import Certificate, under_both_readings
+from boundjax.measures import AUC, BalancedAccuracy, Measure, Recall, Specificity
+
+IF_REAL = "If the repeats are independent draws, pass repeats='real'."
+_UNDER_JIT = (
+    "The table holds copied rows, which a traced split cannot allow for. Drop the copies, or call "
+    "this outside jit and vmap."
+)
+_OVERSAMPLED = (
+    "Rows with some labels or values were copied more often than others, as oversampling does. "
+    "Only recall, specificity, balanced accuracy and AUC can then be certified. Drop the copies, "
+    "and resample inside a pipeline or use class weights."
+)
+
+Pair = tuple[RawInput, Array]
+
+
+class Copies(NamedTuple):
+    """The copies in a table whose repeats are not chance.
+
+    Attributes:
+        fit: For each `fit` row, a number that its copies share.
+        certify: The same for each certifying row.
+        is_seen_in_fit: Whether the `fit` rows alone show that there are copies. Only then may
+            training allow for them, since it must not depend on the certifying rows.
+        counted: The positions of one copy of each certifying row that has none in `fit`.
+    """
+
+    fit: np.ndarray
+    certify: np.ndarray
+    is_seen_in_fit: bool
+    counted: np.ndarray
+
+
+def find_copies(
+    pairs: Sequence[Pair],
+    repeats: str,
+    indices: Sequence[Array] | None = None,
+    side_groups: Sequence[Array | None] = (None,),
+    measure: Measure | None = None,
+) -> Copies | None:
+    """The copies among the rows, or `None` if there are none, or the rows are traced.
+
+    Args:
+        pairs: The `fit` rows, if there are any, and the certifying rows; or else all the rows.
+        repeats: The user's argument of that name.
+        indices: The positions of each side, if `pairs` holds all the rows.
+        side_groups: For each side, its rows' groups, numbered from 0.
+        measure: What is to be certified, if not the mean loss.
+    """
+    enforce([one_of("repeats", repeats, ("auto", "real"))])
+    if is_traced(pairs):
+        return None
+    x, y = (_joined([pair[part] for pair in pairs]) for part in (0, 1))
+    if x is None or y is None:
+        return None
+    y = np.asarray(y, float)[:, 0]
+    if is_traced(indices):
+        if repeats == "auto" and find_originals(x, y) is not None:
+            raise ValueError(f"{_UNDER_JIT} {IF_REAL}")
+        return None
+    everything = np.arange(len(y))
+    fit, certify = map(np.asarray, indices or np.split(everything, [len(y) - len(pairs[-1][1])]))
+    groups = None
+    if side_groups[-1] is not None:
+        groups = np.zeros(len(y), int)
+        groups[fit] = len(y) + np.asarray(side_groups[0] if len(fit) else 0)
+        groups[certify] = side_groups[-1]
+    originals = None if repeats == "real" else find_originals(x, y, groups)
+    if len(pairs) > 1:
+        rows = fingerprints(x) * np.uint64(3) + fingerprints(y[:, None])
+        rows = rows if originals is None else originals.astype(np.uint64)
+        _refuse_overlap(rows[fit], rows[certify])
+    if originals is None:
+        return None
+    units = everything if groups is None else one_per_group(originals, groups)
+    # Rows that only train may be resampled in any way.
+    units = units[np.isin(originals[units], originals[certify])]
+    if not _holds_given_labels(measure, y) and favours_some_targets(originals[units], y[units]):
+        raise ValueError(f"{_OVERSAMPLED} {IF_REAL}")
+    is_new = are_new(originals[fit], originals[certify], groups, certify)
+    if not is_new.any():
+        raise ValueError(
+            "Every certifying row is a copy of a row that trains or shapes the model, so nothing "
+            f"can be certified. Drop the copies, or pass groups= to Holdout. {IF_REAL}"
+        )
+    is_seen_in_fit = groups is None and len(fit) > 1 and find_originals(x[fit], y[fit]) is not None
+    return Copies(originals[fit], originals[certify], is_seen_in_fit, np.flatnonzero(is_new))
+
+
+def counted_rows(copies: Copies | None) -> np.ndarray | None:
+    """The positions of the certifying rows that count, or `None` if they all do."""
+    return None if copies is None or len(copies.counted) == len(copies.certify) else copies.counted
+
+
+def both_readings(data: Data, counted: Array | None) -> list[Data]:
+    """The rows as independent draws and, if some are copies, the rows without those."""
+    if counted is None:
+        return [data]
+    return [data, (take_rows(data[0], counted), take_rows(data[1], counted))]
+
+
+def certify_both(
+    rows: int, counted: Array | None, found: Sequence[T], certify: Callable[[T, int], Certificate]
+) -> Certificate:
+    """Certify what was `found` on each of `both_readings` of so many rows, and join the results."""
+    counts = [rows] if counted is None else [rows, len(counted)]
+    each = [certify(*reading) for reading in zip(found, counts, strict=True)]
+    return under_both_readings(each, rows - counts[-1])
+
+
+def are_new(
+    earlier: np.ndarray, rows: np.ndarray, groups: RawInput = None, index: Array | None = None
+) -> np.ndarray:
+    """Which rows copy neither an `earlier` row nor one before them, unless in their own group."""
+    _, first, original = np.unique(rows, return_index=True, return_inverse=True)
+    owner = np.arange(len(rows)) if groups is None else np.asarray(take_rows(groups, index))
+    return (owner == owner[first][original]) & ~np.isin(rows, earlier)
+
+
+def _joined(parts: Sequence[RawInput]) -> Cells | None:
+    """The cells of all the parts, or `None` if their columns differ, which is refused later."""
+    cells = [*map(as_cells, parts)]
+    if len(cells) == 1:
+        return cells[0]
+    if len({each.shape[1] for each in cells}) > 1:
+        return None
+    if len({each.dtype for each in cells}) > 1:
+        cells = [*map(in_single_precision, cells)]
+    if any(map(scipy.sparse.issparse, cells)):
+        return scipy.sparse.vstack([*map(scipy.sparse.csr_array, cells)], format="csr")
+    return np.concatenate(cells)
+
+
+def _refuse_overlap(fit: np.ndarray, certify: np.ndarray) -> None:
+    if shared := overlap(fit, certify):
+        raise ValueError(
+            f"{shared:,} of the {len(certify):,} certifying rows are also among the rows to fit "
+            "on, which voids the certificate. Give each row to one side, or let the rows be split "
+            "for you."
+        )
+
+
+def _holds_given_labels(measure: Measure | None, y: np.ndarray) -> bool:
+    """Whether a measure is the same under any mix of the labels."""
+    if type(measure) in (Specificity, AUC):  # Their negatives are a mix, if there are several.
+        return len(np.unique(y)) <= 2
+    return type(measure) in (Recall, BalancedAccuracy)

@@ -1,0 +1,78 @@
+"""Choosing among candidates on validation rows, at the scale of their own losses (D1).
+
+The least bound charges a small prior weight by the loss's whole range. For a regression that is
+often fifty times the noise, and so the simplest class would always win.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from boundjax._data.losses import padded_losses
+from boundjax._data.problem import Problem
+from boundjax._numerics.compiling import compiled
+from boundjax._numerics.pytrees import Array, array_module
+from boundjax._numerics.rounding import as_float
+from boundjax._numerics.settings import float_dtype
+from boundjax._numerics.status import Status
+from boundjax.bounds import Certificate
+
+SCALED_RULE = (
+    "the empirical risk + s · ln(1/q) / n, where s is the best class's variance of the loss over "
+    "its mean"
+)
+
+
+def scaled_criterion(
+    certificates: Certificate, losses: Array, q: Array, shares: Array | None = None
+) -> jax.Array:
+    """Each candidate's mean loss, plus the price of its weight q.
+
+    Args:
+        certificates: The candidates' certificates.
+        losses: A row of losses for each candidate.
+        q: The candidates' weights.
+        shares: How much each column of `losses` counts. By default they all count equally.
+    """
+    losses, n = padded_losses(losses)
+    xp = array_module(shares)
+    shares = xp.pad(
+        np.ones(n, float_dtype()) if shares is None else shares, (0, losses.shape[1] - n)
+    )
+    numbers = certificates.empirical, certificates.n, certificates.low, certificates.high
+    return _criterion(losses, shares, q, certificates.status, *numbers)
+
+
+@compiled()
+def _criterion(
+    losses: Array,
+    shares: Array,
+    q: Array,
+    status: jax.Array,
+    empirical: jax.Array,
+    n: jax.Array,
+    low: jax.Array,
+    high: jax.Array,
+) -> jax.Array:
+    is_eligible = (q > 0) & (status == Status.OK)
+    best = jnp.argmin(jnp.where(is_eligible, empirical, jnp.inf))
+    # Shares of the range keep the squares from overflowing.
+    span = high[best] - low[best]
+    unit = jnp.where(shares > 0, (as_float(losses[best]) - low[best]) / span, 0)
+    mean = jnp.average(unit, weights=shares)
+    variance = jnp.average(jnp.square(unit - mean), weights=shares)
+    scale = jax.lax.stop_gradient(jnp.where(mean > 0, span * (variance / mean), 0))
+    price = -jnp.log(jnp.where(is_eligible, q, 1)) / jnp.maximum(n, 1)
+    return jnp.where(is_eligible, empirical + scale * price, jnp.inf)
+
+
+def row_shares(problem: Problem) -> Array:
+    """Each certifying row's share of the mean loss, given its group, weight and subgroup."""
+    groups, weights, belongs = problem._extras
+    shares: Array = np.ones(len(problem.task.certify[1]), float_dtype())
+    if groups is not None:
+        shares = shares / np.bincount(groups)[groups].astype(float_dtype())
+    is_mean_loss = problem._measure is None or problem._measure.reads == "losses"
+    for factor in (weights, belongs) if is_mean_loss else ():
+        shares = shares if factor is None else shares * factor
+    return shares / array_module(shares).maximum(shares.sum(), np.finfo(float_dtype()).tiny)
