@@ -23,6 +23,7 @@ from boundjax._data.tables import (
     take_rows,
     with_float_type,
 )
+from boundjax._data.times import TimeType, time_types, with_time_types
 from boundjax._numerics.integers import USE_64_BITS
 from boundjax._numerics.messages import printable
 from boundjax._numerics.pytrees import Array, RawInput, is_traced
@@ -46,6 +47,7 @@ class Features:
         dtype: The type of a matrix's entries, or of a table's floats.
         witness: A few rows, and what the preprocessor made of them when it was certified.
         in_64_bits: Whether JAX's 64-bit mode was on.
+        times: The unit and the zone of each column of dates or durations.
     """
 
     columns: tuple[Hashable, ...] | None = None
@@ -56,6 +58,7 @@ class Features:
     dtype: str | None = None
     witness: tuple[RawInput, RawInput] | None = None
     in_64_bits: bool = False
+    times: tuple[TimeType | None, ...] = ()
 
     @classmethod
     def of(cls, x: RawInput) -> "Features":
@@ -63,7 +66,8 @@ class Features:
         sparse = scipy.sparse.issparse(x)
         is_matrix = (sparse or isinstance(x, np.ndarray | jax.Array)) and x.dtype.kind in "biuf"
         dtype = x.dtype if is_matrix else None if as_table(x) is None else float_type(x)
-        return cls(column_names(x), sparse=sparse, dtype=None if dtype is None else dtype.name)
+        name = None if dtype is None else dtype.name
+        return cls(column_names(x), sparse=sparse, dtype=name, times=time_types(x))
 
     def for_class(self, member: object, x: RawInput) -> RawInput:
         """x in the form that this class takes."""
@@ -90,7 +94,7 @@ class Features:
 
     def transformed(self, x: RawInput) -> RawInput:
         """x in the container that was certified, and then preprocessed."""
-        x = self._in_container(in_column_order(x, self.columns))
+        x = self._in_container(with_time_types(in_column_order(x, self.columns), self.times))
         if self.preprocess is None:
             return x
         if is_traced(x):
@@ -140,7 +144,7 @@ class Features:
         return hash(self._identity())
 
     def _identity(self) -> tuple[Hashable, ...]:
-        return self.columns, self.row_shape, id(self.preprocess), self.made_columns
+        return self.columns, self.row_shape, id(self.preprocess), self.made_columns, self.times
 
 
 def with_preprocessor(
