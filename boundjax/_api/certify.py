@@ -1,6 +1,6 @@
 """Certificates for models that were trained elsewhere, from their losses alone."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, ValuesView
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,10 @@ import numpy as np
 
 from boundjax._api.assembly import choose_from, reported
 from boundjax._contracts.family import checked_names, resolve_weights
+from boundjax._data.arrays import checked_shape
 from boundjax._data.extras import read_groups
 from boundjax._data.losses import padded_losses, reversed_scale, unit_losses
-from boundjax._data.tables import as_array, as_table, refuse_reordered
+from boundjax._data.tables import as_array, as_table, most_telling, refuse_reordered
 from boundjax._fitting.batches import stack
 from boundjax._methods.method import Outcome
 from boundjax._methods.validation import (
@@ -38,6 +39,7 @@ def certify(
     high: Scalar = 1.0,
     inequality: str = "auto",
     groups: RawInput = None,
+    higher_is_better: bool = False,
 ) -> Certificate:
     """Bound one model's true risk, from its losses on rows that it has never seen.
 
@@ -57,6 +59,8 @@ def certify(
         groups: Each row's group, such as its patient, if the rows of a group are not independent.
             Each group's mean loss then counts as one row, and the risk is that of a random row of
             a new group.
+        higher_is_better: Whether the values are scores, such as correct answers, and not losses.
+            `score_bound` is then the least that the true mean score can be.
 
     Returns:
         A `Certificate`: with probability at least 1 − `delta`, the true risk is at most `bound`.
@@ -65,11 +69,14 @@ def certify(
     With confidence 95%, the true risk is at most 0.1392.
     """
     refuse_reordered("groups", groups, losses)
+    low, high = unwrapped(low), unwrapped(high)
     losses, inequality = checked_losses(losses, 1, delta, low, high, inequality, groups is not None)
     enforce([probability("q", q, 0.5, closed=True)])
+    enforce([one_of("higher_is_better", higher_is_better, (False, True))])
     if not is_traced(losses) and not np.isfinite(losses).all():
-        row = np.argmin(np.isfinite(losses))
-        raise ValueError(f"losses is NaN or infinite in row {row}. Count such a row as `high`.")
+        row, worst = np.argmin(np.isfinite(losses)), "low" if higher_is_better else "high"
+        raise ValueError(f"losses is NaN or infinite in row {row}. Count such a row as `{worst}`.")
+    losses = reversed_scale(losses, low, high) if higher_is_better else losses
     losses, count = losses_by_group(losses, groups, low, high)
     losses, n = padded_losses(losses)
     certificate = _certify_padded(
@@ -81,6 +88,8 @@ def certify(
         high=high,
         inequality=inequality,
     )
+    if higher_is_better:
+        certificate = restated(certificate, subject="the true mean score", is_score=True)
     return certificate if groups is None else by_group(certificate)
 
 
@@ -103,7 +112,7 @@ def select_losses(
     NaN or infinite loss is reported as failed, and is not chosen.
 
     Args:
-        losses: A matrix of each model's loss on each row.
+        losses: A matrix of each model's loss on each row, or a dict of each model's losses.
         prior: The weights q, as for `select`.
         model_axis: The axis of `losses` that runs over the models.
         delta: The probability that any of the certificates fails.
@@ -123,7 +132,7 @@ def select_losses(
     >>> int(bj.select_losses(errors, model_axis=0).index)
     1
     """
-    by_column, names = read_layout(losses, model_axis, names, groups)
+    losses, by_column, names = read_layout(losses, model_axis, names, groups)
     low, high = unwrapped(low), unwrapped(high)
     losses, inequality = checked_losses(losses, 2, delta, low, high, inequality, groups is not None)
     losses = losses.T if by_column else losses
@@ -145,14 +154,26 @@ def select_losses(
 
 def read_layout(
     losses: RawInput, model_axis: int, names: Iterable[str] | None, groups: RawInput
-) -> tuple[bool, Iterable[str] | None]:
-    """Whether a matrix has a column for each model, and the names given or found in its labels."""
+) -> tuple[RawInput, bool, Iterable[str] | None]:
+    """The matrix, whether it has a column for each model, and the names given or found in it."""
     enforce([one_of("model_axis", model_axis, (0, 1, -1, -2))])
     by_column = model_axis in (1, -1)
-    refuse_reordered("groups", groups, losses if by_column else None)
+    if isinstance(losses, Mapping):
+        enforce([(not by_column, "A dict's keys are taken for the models. Pass model_axis=0.")])
+        losses, names = losses.values(), list(losses) if names is None else names
+    rows = losses = list(losses) if isinstance(losses, ValuesView) else losses
+    checked_shape(losses, "losses")
+    if isinstance(losses, list | tuple):
+        telling = most_telling(losses)
+        for position, each in enumerate(losses):
+            refuse_reordered(f"losses[{position}]", each, telling, peers=True)
+        rows = None if by_column else telling
+    elif not by_column:
+        rows = losses.head(0).T if hasattr(losses, "iloc") else None
+    refuse_reordered("groups", groups, rows)
     if names is None and (table := as_table(losses)) is not None:
         names = table.columns if by_column else nw.maybe_get_index(table)
-    return by_column, names
+    return losses, by_column, names
 
 
 def losses_by_group(
@@ -190,6 +211,7 @@ def checked_losses(
             one_of("inequality", inequality, INEQUALITIES),
         ]
     )
+    checked_shape(losses, name)
     losses = jnp.asarray(losses) if is_traced(losses) else unwrapped(as_array(losses))
     if losses.dtype.kind not in "biufV":
         raise TypeError(f"{name} must be numbers or booleans with no gaps, not {losses.dtype}.")

@@ -6,12 +6,13 @@ import numpy as np
 
 from boundjax._api.certify import checked_losses, losses_by_group, read_layout
 from boundjax._contracts.family import checked_names, resolve_weights
-from boundjax._data.tables import refuse_reordered
+from boundjax._data.arrays import checked_shape
+from boundjax._data.tables import most_telling, refuse_reordered
 from boundjax._numerics.integers import unwrapped
 from boundjax._numerics.pytrees import Array, RawInput, Scalar, is_traced
 from boundjax._numerics.requirements import enforce, one_of
 from boundjax._numerics.status import Status, first_fault
-from boundjax._results.comparison import Comparison, compared
+from boundjax._results.comparison import Comparison, compared, refuse_too_many
 from boundjax._results.difference import Difference, differenced
 
 
@@ -49,8 +50,8 @@ def difference(
     -0.10 to -0.03
     """
     enforce([one_of("higher_is_better", higher_is_better, (False, True))])
-    refuse_reordered("b", b, a)
-    refuse_reordered("groups", groups, a)
+    refuse_reordered("b", b, a, peers=True)
+    refuse_reordered("groups", groups, most_telling([a, b]))
     low, high = unwrapped(low), unwrapped(high)
     a, b = (_read(name, each, 1, delta, low, high) for name, each in (("a", a), ("b", b)))
     if len(a) != len(b):
@@ -80,7 +81,7 @@ def compare(
     The result allows for the choice of the winner. No candidate may depend on the rows.
 
     Args:
-        losses: A matrix of each model's loss on each row.
+        losses: A matrix of each model's loss on each row, or a dict of each model's losses.
         prior: The weights q, as for `select`. A model with a larger weight gets a tighter regret.
             One with the weight 0 is never the winner, but the others are still compared with it.
         model_axis: The axis of `losses` that runs over the models.
@@ -100,7 +101,11 @@ def compare(
     >>> result.name, round(float(result.regret), 2), result.contenders.tolist()
     ('model 1', 0.01, [True, True, False])
     """
-    by_column, names = read_layout(losses, model_axis, names, groups)
+    losses, by_column, names = read_layout(losses, model_axis, names, groups)
+    if len(shape := checked_shape(losses, "losses")) == 2:
+        refuse_too_many(
+            shape[by_column], f"If those are the rows, pass model_axis={int(not by_column)}. "
+        )
     enforce([one_of("higher_is_better", higher_is_better, (False, True))])
     low, high = unwrapped(low), unwrapped(high)
     losses = _read("losses", losses, 2, delta, low, high)

@@ -12,9 +12,9 @@ from boundjax._contracts.family import Family
 from boundjax._contracts.outputs import losses_of
 from boundjax._data.arrays import as_targets, as_values
 from boundjax._data.extras import read_extras, read_scoring, refuse_misaligned
-from boundjax._data.predictions import as_outputs
+from boundjax._data.predictions import as_outputs, in_label_order, unnormalised
 from boundjax._data.problem import read_sample
-from boundjax._data.tables import refuse_reordered, row_count
+from boundjax._data.tables import most_telling, refuse_reordered, row_count
 from boundjax._data.targets import MAX_LABELS, with_labels
 from boundjax._numerics.labels import UNKNOWN, Labels
 from boundjax._numerics.pytrees import Array, Flag, RawInput, Scalar, is_traced
@@ -48,8 +48,9 @@ def certify_predictions(
     Args:
         y: The true labels or values.
         predictions: The model's labels or values. `AUC` takes scores for the positive label. A loss
-            on probabilities or scores, such as `Brier`, takes a column for each label in sorted
-            order or, for two labels, that of the second alone.
+            on probabilities or scores, such as `Brier`, takes a column for each label or, for two
+            labels, that of the greater alone. The columns follow their names, or else `labels`,
+            or else the sorted labels.
         measure: One of `bj.measures`, or one of `bj.losses` for its mean.
         delta: The probability with which the certificate may fail.
         q: This certificate's share of `delta`, if you make several on the same rows.
@@ -58,7 +59,7 @@ def certify_predictions(
         weights: Each row's weight in the measure.
         max_weight: The largest weight that any row can have. Without it, the certificate is for
             weights that are cut to the heaviest seen, and says so.
-        labels: All the labels, as a list or their count, if some may be missing from these rows.
+        labels: All the labels, as a list or their count, if some may be missing from y.
         x: The rows' features, for a measure that reads them, such as a `Subgroup` of a function.
 
     Returns:
@@ -74,8 +75,10 @@ def certify_predictions(
     if measure is None:
         raise TypeError("measure is None. Pass one of bj.measures, or of bj.losses.")
     scoring = read_scoring(measure, groups, weights, max_weight)
-    refuse_misaligned(scoring, y, predictions)
     refuse_reordered("predictions", predictions, y)
+    rows_named = most_telling([y, predictions])
+    refuse_reordered("x", x, rows_named)
+    refuse_misaligned(scoring, rows_named, x)
     chosen, y = cast(Measure, scoring.measure), as_targets(y)
     if (count := row_count(predictions, "predictions")) != len(y) or not count:
         raise ValueError(
@@ -151,12 +154,12 @@ def _with_labels(
     elif is_traced(sides):
         return Observations(y, predictions)
     else:
-        known = _seen_labels(sides, named)
+        known = _seen_labels(sides, named, measure._takes_strays)
     numbered = [known.encode(side) for side in sides]
     return Observations(numbered[0], predictions if is_scores else numbered[1], labels=known)
 
 
-def _seen_labels(sides: list[Array], named: list[np.ndarray]) -> Labels:
+def _seen_labels(sides: list[Array], named: list[np.ndarray], takes_strays: bool) -> Labels:
     y, called = np.asarray(sides[0]), np.asarray(sides[-1])
     if called.dtype.kind == "f" and (called[~np.isin(called, y)] % 1 != 0).any():
         raise ValueError(
@@ -172,6 +175,7 @@ def _seen_labels(sides: list[Array], named: list[np.ndarray]) -> Labels:
             f"predictions holds {(alike or strays)[0]!r}, but y has the labels {true[:5]}. "
             "Spell them alike or, if they really differ, list every label in labels=."
         )
+    seen = Labels.of(y) if takes_strays else seen
     enforce([(len(seen) <= MAX_LABELS, f"There are over {MAX_LABELS:,} labels. Are these values?")])
     # Beside a single label, the positive one is merely unseen. Beside several it may be misspelt.
     return Labels.of(np.concatenate([seen.array, *named])) if len(seen) == 1 else seen
@@ -186,7 +190,8 @@ def _are_labels(rows: Observations, measure: Measure) -> Flag:
         is_named = measure.positive is None or (seen == measure.positive).any()
         return ~are_scores & (is_named | (seen == seen[0]).all())
     message = "y or predictions holds a label that is not in labels=. List every label."
-    return enforce((side != UNKNOWN, message) for side in sides)
+    listed = [rows.y] if measure._takes_strays else sides
+    return enforce((side != UNKNOWN, message) for side in listed)
 
 
 def _with_losses(
@@ -207,6 +212,7 @@ def _with_losses(
         labels = rows.labels.values
         outputs = rows.predictions[:, None] == np.arange(len(labels))
     else:
+        predictions, labels = in_label_order(predictions, loss, y, labels)
         outputs = as_outputs(predictions, loss)
     sample = read_sample(
         (outputs, y),
@@ -218,7 +224,7 @@ def _with_losses(
         delta=delta,
         read_x=lambda x: x,
     )
-    losses, _ = losses_of(sample.loss, *sample.data)
+    losses = unnormalised(sample.loss, *sample.data, losses_of(sample.loss, *sample.data)[0])
     if not is_traced(losses) and not np.isfinite(losses).all():
         raise ValueError("The loss is NaN, or leaves its range, on some rows. Widen the range.")
     if is_traced(sample.status):

@@ -8,6 +8,7 @@ import numpy as np
 
 from boundjax._api.assembly import Interrupted
 from boundjax._contracts.family import checked_names, resolve_weights
+from boundjax._data.arrays import MAX_ROWS
 from boundjax._fitting.runs import progress_bar
 from boundjax._methods.racing import Race, Rules
 from boundjax._numerics.keys import library_key
@@ -23,7 +24,7 @@ from boundjax._numerics.requirements import (
     whole,
 )
 from boundjax._numerics.settings import float_dtype, refuse_tpu
-from boundjax._results.comparison import Comparison
+from boundjax._results.comparison import Comparison, refuse_too_many
 
 Candidate = TypeVar("Candidate")
 
@@ -100,7 +101,7 @@ def race(
     refuse_tpu()
     enforce(
         [
-            whole("rows", rows, most=2**31 - 1),
+            whole("rows", rows, most=MAX_ROWS),
             positive("regret", regret, or_zero=True),
             probability("delta", delta, 0.05),
             ordered(low, high),
@@ -196,6 +197,7 @@ def _named(
 ) -> tuple[list[Candidate], tuple[str, ...]]:
     if isinstance(candidates, str | bytes) or not isinstance(candidates, Sized):
         raise TypeError(f"candidates must be a list or a dict, not {type(candidates).__name__}.")
+    refuse_too_many(len(candidates))
     if isinstance(candidates, Mapping):
         names = list(candidates.keys()) if names is None else names
         candidates = candidates.values()

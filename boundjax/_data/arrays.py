@@ -38,6 +38,19 @@ def unpack_pair(data: RawInput, name: str = "data") -> tuple[RawInput, Array]:
     return x, as_targets(y)
 
 
+def checked_shape(values: RawInput, name: str) -> tuple[int, ...]:
+    """The shape that `values` would have as an array, found and checked without making one."""
+    if isinstance(values, list | tuple | range):
+        shape = len(values), *(checked_shape(values[0], name) if values else ())
+    else:
+        shape = tuple(getattr(values, "shape", ()))
+    if max(shape, default=0) > MAX_ROWS:
+        raise ValueError(
+            f"{name} has {max(shape):,} rows, past the limit of {MAX_ROWS:,}. Pass a random sample."
+        )
+    return shape
+
+
 def as_features(x: RawInput) -> Array:
     """Floats with a row for each example. Known values must be finite; traced ones are not read."""
     features = jnp.asarray(x, float) if is_traced(x) else _finite_floats(x)
@@ -94,6 +107,7 @@ def as_targets(
     y: RawInput, name: str = "y", remedy: str = "Drop the rows that have no target."
 ) -> Array:
     """y as a vector with no gaps, in the user's own labels or values."""
+    checked_shape(y, name)
     if np.ma.is_masked(y):
         raise ValueError(f"{name} has masked entries. {remedy}")
     held = jnp.asarray(y) if is_traced(y) else as_array(y)

@@ -1,16 +1,17 @@
 """What may come with each row beside x and y: its group, its weight and a measure's covariates."""
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
-from boundjax._data.arrays import as_targets
+from boundjax._data.arrays import as_targets, checked_shape
 from boundjax._data.features import first_rows, share_changed_by_batch
 from boundjax._data.split import Split
-from boundjax._data.tables import joined_rows, refuse_reordered, take_rows
+from boundjax._data.tables import as_table, joined_rows, refuse_reordered, take_rows
 from boundjax._numerics.labels import Labels
 from boundjax._numerics.pytrees import (
     Array,
@@ -80,17 +81,25 @@ def read_scoring(
 
 
 def refuse_misaligned(scoring: Scoring, *tables: RawInput) -> None:
-    """Refuse groups, weights or a mask whose index shows them to be in another order."""
+    """Refuse groups, weights or a mask whose index shows them to be for other rows.
+
+    For a `Split`, the last two `tables` are the x and the y of its certifying side.
+    """
     mask = scoring.measure._source if isinstance(scoring.measure, Subgroup) else None
+    whole = list(tables)
     for name, values in {
         "groups": scoring.groups,
         "weights": scoring.weights,
         "where": mask,
     }.items():
-        sides = (values.fit, values.certify) if isinstance(values, Split) else values
-        for each in sides if isinstance(sides, tuple | list) and len(sides) == 2 else [values]:
-            for table in tables:
-                refuse_reordered(name, each, table)
+        if sides := _sides(values):
+            pairs = [*itertools.product(sides[:1], tables[:-2])]
+            pairs += itertools.product(sides[1:], tables[-2:])
+        else:
+            pairs = [(values, table) for table in whole]
+            whole.append(values)
+        for each, table in pairs:
+            refuse_reordered(name, each, table)
 
 
 def refuse_mask(measure: Measure) -> None:
@@ -112,9 +121,9 @@ def read_extras(
     groups = weights = covariates = None
     valid: Flag = True
     if scoring.groups is not None:
-        groups = read_groups(_one_array("groups", scoring.groups, counts), sum(counts))
+        groups = read_groups(_one_array("groups", scoring.groups, counts, _as_groups), sum(counts))
     if scoring.weights is not None:
-        given = _one_array("weights", scoring.weights, counts)
+        given = _one_array("weights", scoring.weights, counts, _as_weights)
         weights, valid = _read_weights(given, sum(counts), scoring.max_weight)
     if scoring.measure is not None:
         covariates = _read_covariates(scoring.measure, xs, sum(counts))
@@ -138,7 +147,7 @@ def measured(measure: Measure, x: RawInput, y: Array, read: Array, labels: Label
 
 def read_groups(groups: RawInput, rows: int) -> Array:
     """Each row's group, as a number from 0."""
-    held = as_targets(groups, "groups", "Give each row a group, if need be one of its own.")
+    held = _as_groups(groups)
     _require_length("groups", held, rows)
     try:
         numbers = _numbered(held)
@@ -149,19 +158,44 @@ def read_groups(groups: RawInput, rows: int) -> Array:
     return numbers
 
 
+def _as_groups(groups: RawInput) -> Array:
+    """A key for each row. Where there are several columns, it is the tuple of their values."""
+    columns, shape = [groups], checked_shape(groups, "groups")
+    if (table := as_table(groups)) is not None:
+        columns = [column.to_native() for column in table.iter_columns()]
+    elif len(shape) == 2 and hasattr(groups, "T") and not is_traced(groups):
+        columns = list(groups.T)
+    elif shape and not is_traced(groups) and isinstance(next(iter(groups), None), tuple | list):
+        columns = list(itertools.zip_longest(*groups))
+    remedy = "Give each row a group, if need be one of its own."
+    held = [as_targets(column, "groups", remedy) for column in columns]
+    return held[0] if len(held) == 1 else np.fromiter(zip(*held, strict=True), object)
+
+
+def _as_weights(weights: RawInput) -> Array:
+    return as_targets(weights, "weights", "Give such a row the weight 0.")
+
+
 def _numbered(groups: Array) -> Array:
     if is_traced(groups):
         return jnp.unique(unfolded(groups), return_inverse=True, size=1)[1].reshape(-1)
     return np.unique(np.asarray(groups), return_inverse=True)[1].astype(np.int32)
 
 
-def _one_array(name: str, given: RawInput, counts: Sequence[int]) -> RawInput:
-    """The values of all the rows, which for a `Split` may have come as one array for each side."""
+def _sides(given: RawInput) -> Sequence[RawInput]:
+    """The values for each side of a `Split`, if they were given so."""
     sides = (given.fit, given.certify) if isinstance(given, Split) else given
     is_pair = isinstance(sides, tuple | list) and len(sides) == 2 and np.ndim(sides[1]) > 0
-    if not is_pair or (len(counts) == 1 and sides[0] is not None):
+    return sides if is_pair else ()
+
+
+def _one_array(
+    name: str, given: RawInput, counts: Sequence[int], read: Callable[[RawInput], Array]
+) -> RawInput:
+    """The values of all the rows, which for a `Split` may have come as one array for each side."""
+    if not (sides := _sides(given)) or (len(counts) == 1 and sides[0] is not None):
         return given
-    held = [as_targets(side, name, "Fill it in.") for side in sides if side is not None]
+    held = [read(side) for side in sides if side is not None]
     for side, count in zip(held, counts, strict=False):
         _require_length(name, side, count)
     if len({side.dtype.kind in "biuf" for side in held}) > 1:
@@ -170,7 +204,7 @@ def _one_array(name: str, given: RawInput, counts: Sequence[int]) -> RawInput:
 
 
 def _read_weights(given: RawInput, rows: int, most: Scalar | None) -> tuple[Array, Flag]:
-    held = as_targets(given, "weights", "Give such a row the weight 0.")
+    held = _as_weights(given)
     _require_length("weights", held, rows)
     if held.dtype.kind not in "biuf":
         raise TypeError(f"weights must be numbers, not {held.dtype}.")

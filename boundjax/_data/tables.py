@@ -1,6 +1,6 @@
 """Rows in any container: counting them, taking some, and naming their columns."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -93,16 +93,48 @@ def _joined_tables(tables: list[nw.DataFrame[PyTree]]) -> nw.DataFrame[PyTree]:
     return nw.concat(tables)
 
 
-def refuse_reordered(name: str, values: RawInput, rows: RawInput) -> None:
-    """Refuse two pandas objects that hold the same rows in different orders."""
-    first, second = (getattr(each, "index", None) for each in (values, rows))
-    if first is None or second is None or not all(hasattr(i, "equals") for i in (first, second)):
+def refuse_reordered(name: str, values: RawInput, rows: RawInput, *, peers: bool = False) -> None:
+    """Refuse two pandas objects whose indexes show that pairing them by position may be wrong.
+
+    `peers` are things of one kind, such as two models' losses, whose indexes should be alike.
+    """
+    first, second = _index(values), _index(rows)
+    if first is None or second is None or len(first) != len(second) or first.equals(second):
         return
-    if not first.equals(second) and len(first) == len(second) and set(first) == set(second):
+    if first.nlevels == second.nlevels and first.isin(second).all() and second.isin(first).all():
         raise ValueError(
             f"By its index, {name} holds the same rows in another order, but rows are paired by "
             "position. Reorder it with .loc, or call .to_numpy() if the order is right."
         )
+    starts = _run_start(first), _run_start(second)
+    if 0 in starts:
+        # A fresh index names no rows, unless both may be slices of one table.
+        differ = None not in starts and (peers or abs(first[0] - second[0]) < len(first))
+    else:
+        # A look-up, such as `weight_of[y]`, is indexed by its keys and not by the rows.
+        kinds = {(index.inferred_type, index.is_unique) for index in (first, second)}
+        differ = peers or len(kinds) == 1
+    if differ:
+        raise ValueError(
+            f"By its index, {name} holds other rows than those that it is paired with. Take the "
+            "same rows of each with .loc, or call .to_numpy() if they match by position."
+        )
+
+
+def most_telling(parts: Sequence[RawInput]) -> RawInput:
+    """The part whose index says most about the rows, if any has one."""
+    indexed = [part for part in parts if _index(part) is not None]
+    return min(indexed, key=lambda part: _run_start(part.index) == 0, default=None)
+
+
+def _index(rows: RawInput) -> RawInput:
+    return index if hasattr(index := getattr(rows, "index", None), "equals") else None
+
+
+def _run_start(index: RawInput) -> int | None:
+    """The first entry of an index of consecutive integers."""
+    is_run = len(index) and index.inferred_type == "integer" and (np.diff(index) == 1).all()
+    return int(index[0]) if is_run else None
 
 
 def column_names(x: RawInput) -> tuple[Hashable, ...] | None:

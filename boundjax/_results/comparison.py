@@ -23,6 +23,7 @@ from boundjax.bounds import Status, Verdict, pair_limits, pair_nats, verdict
 if TYPE_CHECKING:
     import pandas
 
+MAX_CANDIDATES = 5000
 # Up to this many pairs times rows, extra padding costs less than another program.
 _LITTLE_WORK = 2**21
 
@@ -189,6 +190,7 @@ def compared(
 
     A `status` other than `OK`, or a loss outside the range, voids the whole comparison.
     """
+    refuse_too_many(len(names))
     losses, n = padded_for_pairs(losses)
     status = status if is_traced(status) else np.asarray(status, np.int32)
     found, empirical, status = _judge(
@@ -198,6 +200,15 @@ def compared(
     return Comparison(
         *found, empirical, weights, n, delta, low, high, status, names, higher_is_better, unit
     )
+
+
+def refuse_too_many(candidates: int, hint: str = "") -> None:
+    """Time and memory grow with the number of pairs."""
+    if candidates > MAX_CANDIDATES:
+        raise ValueError(
+            f"There are {candidates:,} candidates, past the limit of {MAX_CANDIDATES:,}. {hint}"
+            "To choose among so many, use bj.select_losses, or make a shortlist on other rows."
+        )
 
 
 def padded_for_pairs(losses: Array) -> tuple[Array, int]:

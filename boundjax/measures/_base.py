@@ -26,7 +26,7 @@ from boundjax._numerics.requirements import Requirement
 from boundjax.bounds import Certificate, by_group, restated
 
 _KNOWN_LABELS = (
-    "There are no labels but those that were listed or seen. One with no rows counts at its worst."
+    "There are no labels but those listed or seen in y. One with no rows counts at its worst."
 )
 _SEEN_CAP = (
     "No largest weight was stated, so the claim is for weights that are cut to the heaviest among "
@@ -86,6 +86,8 @@ class Measure(abc.ABC):
 
     # The word before the measure's name in a sentence.
     _article: ClassVar[str] = ""
+    # Whether a prediction that is none of y's labels arrives as `UNKNOWN`, and counts as a miss.
+    _takes_strays: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)

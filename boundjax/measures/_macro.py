@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from boundjax._numerics.chunks import map_in_chunks
 from boundjax._numerics.compiling import compiled
+from boundjax._numerics.labels import UNKNOWN
 from boundjax._numerics.pytrees import Array, Flag, Scalar, pytree, unfolded
 from boundjax._numerics.rounding import as_float, upper_sum
 from boundjax._numerics.status import Status, first_fault
@@ -26,6 +27,7 @@ class BalancedAccuracy(Measure):
     """The mean of the labels' recalls.
 
     A label with no rows is left out of the empirical value, and has a recall of 0 in the bound.
+    A prediction that is no label, such as "unsure", is a miss.
 
     >>> y, called = [1] * 100 + [0] * 900, [1] * 90 + [0] * 900 + [1] * 10
     >>> measure = bj.measures.BalancedAccuracy()
@@ -34,6 +36,7 @@ class BalancedAccuracy(Measure):
     """
 
     takes_groups: ClassVar[bool] = True
+    _takes_strays: ClassVar[bool] = True
 
     def certify(self, rows: Observations, *, delta: Scalar, q: Scalar) -> Certificate:
         return _certify(*padded_rows(rows), delta, q, is_f1=False)
@@ -47,6 +50,7 @@ class MacroF1(Measure):
     """The mean of the labels' F1 scores.
 
     A label with no rows is left out of the empirical value, and has an F1 of 0 in the bound.
+    A prediction that is no label, such as "unsure", is a miss.
 
     >>> y, called = [1] * 100 + [0] * 900, [1] * 90 + [0] * 900 + [1] * 10
     >>> print(bj.certify_predictions(y, called, bj.measures.MacroF1(), labels=2).sentence())
@@ -54,6 +58,7 @@ class MacroF1(Measure):
     """
 
     takes_groups: ClassVar[bool] = True
+    _takes_strays: ClassVar[bool] = True
 
     def certify(self, rows: Observations, *, delta: Scalar, q: Scalar) -> Certificate:
         return _certify(*padded_rows(rows), delta, q, is_f1=True)
@@ -90,10 +95,11 @@ def _numbered(rows: Observations) -> tuple[Observations, jax.Array, Flag]:
     # A classifier has at least two labels, even if only one of them was seen.
     if rows.labels is not None:
         return rows, jnp.ones(max(len(rows.labels), 2), bool), True
-    both = unfolded(jnp.stack([rows.y, rows.predictions]))
-    _, numbers = jnp.unique(both, return_inverse=True, size=_MOST_UNLISTED)
-    y, predictions = numbers.reshape(2, -1)
-    last = jnp.maximum(numbers.max(), 1)
+    actual, called = unfolded(jnp.stack([rows.y, rows.predictions]) + 0)
+    seen, y = jnp.unique(actual, return_inverse=True, size=_MOST_UNLISTED, fill_value=actual.max())
+    nearest = jnp.searchsorted(seen, called).clip(max=_MOST_UNLISTED - 1)
+    predictions = jnp.where(seen[nearest] == called, nearest, UNKNOWN)
+    last = jnp.maximum(y.max(), 1)
     numbered = dataclasses.replace(rows, y=y, predictions=predictions)
     return numbered, jnp.arange(_MOST_UNLISTED) <= last, last < _MOST_UNLISTED
 
