@@ -43,6 +43,8 @@ class Learner:
             estimator can return, which is taken on trust.
         labels: The set of labels. `select` fills it in from the loss.
         scores: Whether the loss needs scores and not only labels. `select` fills this in too.
+        ranks: Whether only the order of those scores counts, as for `AUC`. With two labels, they
+            are then from `decision_function` if there is one. `select` fills this in as well.
 
     >>> from sklearn.tree import DecisionTreeClassifier
     >>> x = np.linspace(0, 1, 100)
@@ -55,6 +57,7 @@ class Learner:
     vc_dimension: int | None = static(default=None)
     labels: Labels | None = static(default=None, kw_only=True)
     scores: bool = static(default=False, kw_only=True)
+    ranks: bool = static(default=False, kw_only=True)
 
     on_host: ClassVar[bool] = True
     raw_rows: ClassVar[bool] = True
@@ -97,9 +100,10 @@ class Learner:
 
     def shape(self, data: Data | None, *, loss: Loss, key: jax.Array | None = None) -> "Learner":
         """Return a copy that knows the labels, and whether `loss` needs scores."""
-        return dataclasses.replace(
-            self, labels=loss.labels, scores=self.scores or _needs_scores(loss)
-        )
+        # One that already gives scores is in an average, which needs its probabilities.
+        ranks = self.ranks or (isinstance(loss, ScoredZeroOne) and not self.scores)
+        scores = self.scores or _needs_scores(loss)
+        return dataclasses.replace(self, labels=loss.labels, scores=scores, ranks=ranks)
 
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Estimator:
         """A copy of the estimator, fitted on `data`. A `random_state` of `None` is set by `key`."""
@@ -125,7 +129,14 @@ class Learner:
         """A score for each label, or `None` if the fitted estimator has none."""
         if self.labels is None:
             return None
-        if hasattr(params, "predict_proba"):
+        classes = getattr(params, "classes_", self.labels.array)
+        # One label's own score says little among many, as they may all rise together.
+        ranks = self.ranks and len(self.labels) == len(classes) == 2
+        if ranks and not hasattr(params, "decision_function"):
+            # The first column, or a higher floor, would order the rows unlike the second column.
+            second = np.asarray(call_on_rows(params.predict_proba, x), float)[:, 1]
+            own = np.log(np.maximum(np.stack([1 - second, second], axis=1), np.finfo(float).tiny))
+        elif hasattr(params, "predict_proba") and not ranks:
             own = np.log(
                 np.maximum(np.asarray(call_on_rows(params.predict_proba, x), float), 1e-30)
             )
@@ -138,7 +149,7 @@ class Learner:
         else:
             return None
         scores = np.full((len(own), len(self.labels)), -np.inf)
-        scores[:, self.labels.encode(getattr(params, "classes_", self.labels.array))] = own
+        scores[:, self.labels.encode(classes)] = own
         return scores
 
     def inner_features(self, params: RawInput, x: RawInput) -> list[RawInput]:
