@@ -1,4 +1,4 @@
-"""scikit-learn's conventions for targets and seeds, and the fitted attributes that all share."""
+"""scikit-learn's conventions for targets, seeds and labels, and the attributes that all share."""
 
 import jax
 import numpy as np
@@ -6,11 +6,13 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
+from boundjax._classes.learner import Learner
 from boundjax._data.arrays import as_targets
+from boundjax._data.estimators import call_on_rows
 from boundjax._data.tables import as_array
 from boundjax._numerics.pytrees import RawInput
 from boundjax._results.selection import Selection
-from boundjax.losses import Loss
+from boundjax.losses import Brier, ClippedCrossEntropy, Loss
 
 
 def key_from(random_state: RawInput) -> jax.Array | None:
@@ -52,6 +54,15 @@ def refuse_other_kind(loss: Loss | None, *, classifies: bool) -> None:
         raise ValueError(
             f"{type(loss).__name__} is no loss for a {kind}. Use one such as bj.losses.{example}()."
         )
+
+
+def predictions(result: Selection, X: RawInput) -> np.ndarray:
+    """The certified predictions, or the estimator's own labels if only its scores are certified."""
+    reads = "losses" if result._measure is None else result._measure.reads
+    is_on_probabilities = reads == "losses" and type(result.loss) in (Brier, ClippedCrossEntropy)
+    if isinstance(result.model_class, Learner) and (reads == "scores" or is_on_probabilities):
+        return call_on_rows(result.params.predict, result._class_and_rows(int(result.index), X)[1])
+    return result.predict(X)
 
 
 def record(estimator: RawInput, result: Selection) -> None:

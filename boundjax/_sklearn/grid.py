@@ -1,6 +1,6 @@
 """What the arguments of `GridSearchCV` mean to a search that certifies its choice."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
 
 import jax
@@ -14,8 +14,14 @@ from boundjax._methods.holdout import Holdout
 from boundjax._numerics.keys import library_key
 from boundjax._numerics.messages import warn
 from boundjax._numerics.pytrees import Array, RawInput
+from boundjax._sklearn.conventions import key_from
 
-_RANDOM = (model_selection.KFold, model_selection.RepeatedKFold, model_selection.ShuffleSplit)
+_BY_ROW = (
+    model_selection.KFold,
+    model_selection.RepeatedKFold,
+    model_selection.ShuffleSplit,
+    model_selection.LeavePOut,
+)
 _STRATIFIED = (
     model_selection.StratifiedKFold,
     model_selection.RepeatedStratifiedKFold,
@@ -25,13 +31,14 @@ _STRATIFIED = (
 _GROUPED = (
     model_selection.GroupKFold,
     model_selection.GroupShuffleSplit,
+    model_selection.LeavePGroupsOut,
     model_selection.StratifiedGroupKFold,
 )
 
 
 def is_own_split(cv: RawInput) -> bool:
     """Whether the user has said which rows are the validation rows."""
-    return isinstance(cv, model_selection.PredefinedSplit | list | tuple)
+    return isinstance(cv, model_selection.PredefinedSplit | Iterable) and not isinstance(cv, str)
 
 
 def split_rows(
@@ -39,7 +46,12 @@ def split_rows(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The positions of the training rows and of the validation rows."""
     if is_own_split(cv):
-        return _own_split(cv if isinstance(cv, Sequence) else list(cv.split()), len(y))
+        return _own_split(list(cv if isinstance(cv, Iterable) else cv.split()), len(y))
+    if (seed := getattr(cv, "random_state", None)) is not None:
+        if type(cv) in (_BY_ROW if groups is None else _GROUPED) and type(cv) not in _STRATIFIED:
+            # It shuffles, and is blind to the data, so its split is as good as ours.
+            return _first_split(cv, len(y), groups)
+        key = key_from(seed)
     share = _validation_share(cv, len(y), groups)
     if not 0 < share < 1:
         raise ValueError(
@@ -55,22 +67,33 @@ def _validation_share(cv: RawInput, rows: int, groups: Array | None) -> float:
         return Holdout().fraction
     if isinstance(cv, Real):
         return 1 / max(int(cv), 1) if isinstance(cv, Integral) else float(cv)
+    if type(cv) in (model_selection.LeaveOneOut, model_selection.LeaveOneGroupOut):
+        raise ValueError(
+            f"cv={type(cv).__name__} validates each model on one row or group, which is too few "
+            "for a certificate. Pass a share such as cv=0.2, which keeps any groups whole."
+        )
     if type(cv) in _GROUPED and groups is None:
         raise ValueError(f"cv={type(cv).__name__} needs each row's group. Pass groups= to fit.")
     if type(cv) in _STRATIFIED:
         message = f"A stratified split voids a certificate, so cv={type(cv).__name__} sets only the"
         warn(f"{message} size of one random split.")
-    elif type(cv) not in (*_RANDOM, *_GROUPED):
+    elif type(cv) not in (*_BY_ROW, *_GROUPED):
         raise ValueError(
             f"cv={type(cv).__name__} cannot be used: a certificate needs independent rows or "
             "groups (no time order), and one split that ignores the labels. Pass a number of "
             "folds, a share of the rows, or a list of one (train, validation) pair."
         )
+    if groups is None or type(cv) not in _GROUPED:
+        return len(_first_split(cv, rows, None)[1]) / rows
+    if isinstance(cv, model_selection.GroupKFold | model_selection.StratifiedGroupKFold):
+        # Their own folds go by the groups' sizes, and may hold a single large group.
+        return 1 / cv.n_splits
+    return len(np.unique(groups[_first_split(cv, rows, groups)[1]])) / (int(groups.max()) + 1)
+
+
+def _first_split(cv: RawInput, rows: int, groups: Array | None) -> tuple[np.ndarray, np.ndarray]:
     blank = np.zeros(rows, int)
-    if groups is not None and type(cv) in _GROUPED:
-        _, validation = next(iter(cv.split(blank, blank, groups)))
-        return len(np.unique(groups[validation])) / (int(groups.max()) + 1)
-    return len(next(iter(cv.split(blank, blank)))[1]) / rows
+    return next(iter(cv.split(blank, blank, groups)))
 
 
 def _own_split(splits: Sequence[RawInput], rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -78,6 +101,8 @@ def _own_split(splits: Sequence[RawInput], rows: int) -> tuple[np.ndarray, np.nd
         raise ValueError(
             f"cv holds {len(splits)} splits, but a certificate is for one model and so for one "
             "split. Pass a list of one (train, validation) pair, or cv=None."
+            + " A generator is used up by the first fit."
+            * (not splits)
         )
     training, validation = (np.arange(rows)[np.asarray(part)] for part in splits[0])
     if len(np.setdiff1d(validation, training)) < len(validation):

@@ -6,15 +6,20 @@ import functools
 import itertools
 from collections.abc import Callable, Mapping
 from numbers import Real
-from typing import Self, cast
+from typing import ClassVar, Self, cast
 
 import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier, is_regressor
-from sklearn.metrics import r2_score
 from sklearn.model_selection import ParameterGrid
 from sklearn.utils import get_tags, indexable
-from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.metadata_routing import (
+    WARN,
+    MetadataRouter,
+    MethodMapping,
+    get_routing_for_object,
+    process_routing,
+)
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -22,30 +27,35 @@ from boundjax._api.assembly import assemble
 from boundjax._api.select import build_problem
 from boundjax._classes.learner import Learner
 from boundjax._contracts.family import Family
-from boundjax._contracts.outputs import Reading, losses_of
 from boundjax._contracts.protocols import Data, ModelClass
 from boundjax._data.arrays import as_targets
 from boundjax._data.estimators import seed_from
-from boundjax._data.extras import Scoring, read_groups, refuse_mask, refuse_misaligned
+from boundjax._data.extras import Scoring, read_extras, read_groups, refuse_mask, refuse_misaligned
 from boundjax._data.problem import Problem
 from boundjax._data.split import Split
 from boundjax._data.tables import take_rows
-from boundjax._data.targets import encoded
 from boundjax._fitting.subsets import folds_of
 from boundjax._methods.folds import judge_with_folds
 from boundjax._methods.holdout import Holdout
 from boundjax._methods.validation import judge
 from boundjax._numerics.messages import warn
 from boundjax._numerics.pytrees import RawInput
-from boundjax._numerics.requirements import enforce
+from boundjax._numerics.requirements import enforce, whole
 from boundjax._results.selection import Selection
 from boundjax._sklearn import grid
 from boundjax._sklearn.columns import cv_results
-from boundjax._sklearn.conventions import checked_targets, key_from, record, refuse_other_kind
-from boundjax._sklearn.scoring import measured_score, response, what_to_certify
+from boundjax._sklearn.conventions import (
+    checked_targets,
+    key_from,
+    predictions,
+    record,
+    refuse_other_kind,
+)
+from boundjax._sklearn.scores import Scorer, certify_by_row, clipped
+from boundjax._sklearn.scoring import what_to_certify
 from boundjax._sklearn.trials import Job, as_runs, raise_if_all_failed, run_fold, run_trials
-from boundjax.bounds import Certificate
-from boundjax.losses import Loss, ScoredZeroOne
+from boundjax.bounds import Certificate, claim_of
+from boundjax.losses import Loss
 from boundjax.measures import Measure, Subgroup
 
 
@@ -76,14 +86,15 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         param_grid: A dict of the values to try for each parameter, or a list of such dicts.
         scoring: `"accuracy"`, `"balanced_accuracy"`, `"precision"`, `"recall"`, `"f1"`,
             `"f1_macro"`, `"roc_auc"`, `"neg_brier_score"`, `"neg_mean_squared_error"`,
-            `"neg_mean_absolute_error"`, or one of `bj.measures`. `None` certifies the error rate or
-            the mean squared error, and reports accuracy or R², as `GridSearchCV` does.
+            `"neg_mean_absolute_error"`, a `make_scorer` of one of those, or one of `bj.measures`.
+            `None` certifies the error rate or the mean squared error, and reports accuracy or R²,
+            as `GridSearchCV` does.
         n_jobs: How many candidates joblib fits at once.
         refit: If true, a copy is also fitted on all the rows, as `refitted_estimator_`, with a
             warning. `predict` never uses it, and only `selection_.certify_other` can certify it.
         cv: Which rows to validate on. Pass their share (0.2 by default), or a list of one
             `(train, validation)` pair. A number of folds, a `KFold` or a `ShuffleSplit` gives one
-            split with the size of one fold.
+            split with the size of one fold, which is the splitter's first if it has a seed.
         verbose: If positive, joblib reports its progress and the table is printed.
         pre_dispatch: As for `GridSearchCV`.
         error_score: `"raise"`, or the score to list for a candidate that fails. Such a candidate is
@@ -97,10 +108,12 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         progress: Whether a long search shows a progress bar on a terminal.
         folds: If it is a number, the candidates are also cross-validated inside the training rows,
             and the winner gets most of q, as in `bj.Holdout`. Use it for a large grid.
+        max_group_size: The most rows that any group can have, now or later. With `groups`, there is
+            no `score_bound_` without it.
 
     Attributes:
         bound_: With probability at least 1 − `delta`, the true risk of `predict` is at most this.
-        score_bound_: The same guarantee as a score: the least that the true score can be.
+        score_bound_: The least that the true value of `score` can be, or NaN if that has no bound.
         certificate_: The `Certificate` behind it.
         selection_: The whole `Selection`. Print it for a table.
         best_estimator_: The chosen estimator, as it was validated. It does not clip its values.
@@ -123,14 +136,22 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
     certificate_: Certificate
     bound_: float
     best_index_: int
-    folds: int | None = None  # Released pickles lack it.
+    # Released pickles lack these.
+    folds: int | None = None
+    max_group_size: int | None = None
+    _by_row: Certificate | None = None
+
+    # Groups that scikit-learn routed only to an outer splitter would leave the certificate void.
+    __metadata_request__fit: ClassVar = {"groups": True}
+    # Weights that are routed to `fit` neither change `score` nor stop it, until it requests them.
+    __metadata_request__score: ClassVar = {"sample_weight": WARN}
 
     def __init__(
         self,
         estimator: RawInput,
         param_grid: RawInput,
         *,
-        scoring: str | Measure | None = None,
+        scoring: str | Measure | Callable[..., float] | None = None,
         n_jobs: int | None = None,
         refit: bool = False,
         cv: RawInput = None,
@@ -145,6 +166,7 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         random_state: RawInput = None,
         progress: bool = True,
         folds: int | None = None,
+        max_group_size: int | None = None,
     ) -> None:
         self.estimator = estimator
         self.param_grid = param_grid
@@ -163,8 +185,9 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         self.random_state = random_state
         self.progress = progress
         self.folds = folds
+        self.max_group_size = max_group_size
 
-    def fit(self, X: RawInput, y: RawInput, **params: RawInput) -> Self:
+    def fit(self, X: RawInput, y: RawInput, *, groups: RawInput = None, **params: RawInput) -> Self:
         """Fit and certify every candidate on the features `X` and targets `y`, and return `self`.
 
         With `groups=`, no group is divided, and the certificate is for a random row of a new group.
@@ -172,20 +195,14 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         training only: the certified risk is unweighted.
         """
         self._check_arguments()
-        refuse_misaligned(
-            Scoring(
-                self.scoring if isinstance(self.scoring, Measure) else None, params.get("groups")
-            ),
-            X,
-            y,
-        )
+        given = self.scoring if isinstance(self.scoring, Measure) else None
+        refuse_misaligned(Scoring(given, groups), X, y)
         y = checked_targets(self, y, classifies=is_classifier(self))
         X, y = indexable(X, y)
         key = key_from(self.random_state)
-        groups = params.pop("groups", None)
-        groups = None if groups is None else read_groups(groups, len(y))
+        params = self._routed(params, groups)
+        groups = None if groups is None else self._checked_groups(groups, len(y))
         sides = grid.split_rows(self.cv, y, groups, key)
-        params = self._routed(params)
         fit_params = grid.training_params(params, sides[0], len(y))
         split = Split(*((take_rows(X, side), y[side]) for side in sides))
         settings = list(ParameterGrid(self.param_grid))
@@ -210,23 +227,25 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
             seed=seed_from(problem.task.key),
             scores_training=self.return_train_score,
             raises=self.error_score == "raise",
-            reading=Reading.of(measure, problem.task.loss),
         )
         options = {name: getattr(self, name) for name in ("n_jobs", "pre_dispatch", "verbose")}
         trials = run_trials(problem, job, **options)
         raise_if_all_failed(problem, trials)
+        runs = as_runs(problem, trials)
         if folds is None:
-            outcome = judge(problem, as_runs(problem, trials), self.inequality)
+            outcome = judge(problem, runs, self.inequality)
         else:
             on_fold = functools.partial(run_fold, job, options)
-            outcome = judge_with_folds(
-                problem, as_runs(problem, trials), on_fold, folds, self.inequality
-            )
+            outcome = judge_with_folds(problem, runs, on_fold, folds, self.inequality)
         record(self, assemble(problem, method, outcome))
+        self._by_row = None
+        if groups is not None and self.max_group_size is not None:
+            _, (values, _) = runs.results[self.best_index_]
+            self._by_row = certify_by_row(problem, self.selection_, values, self.max_group_size)
 
         self.cv_results_ = cv_results(
             self.selection_,
-            self._score,
+            self._score_in_split,
             self.error_score,
             with_training=self.return_train_score,
             settings=settings,
@@ -251,28 +270,30 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         """The certified model's labels, or its values, clipped to the loss's range."""
         check_is_fitted(self)
         loss = cast(Loss, self.selection_.loss)
-        if isinstance(loss, ScoredZeroOne):
-            # Only the ranking is certified, so the labels are left to the estimator.
-            return self.best_estimator_.predict(self._rows(X)[1])
         if loss.error_power is None:
-            return self.selection_.predict(X)
+            return predictions(self.selection_, X)
         # Rounding these to JAX's floats, as the certificate did, would hardly move their error.
-        return _clipped(loss, self._outputs(X))
+        return clipped(loss, self._outputs(X))
 
-    def score(self, X: RawInput, y: RawInput) -> float:
+    def score(self, X: RawInput, y: RawInput, sample_weight: RawInput = None) -> float:
         """Score the chosen model on new rows, by the same measure as `best_score_`.
 
-        A greater score is better.
+        A greater score is better. `score_bound_` is for the score with no `sample_weight`.
         """
         check_is_fitted(self)
-        return self._score(self._outputs(X), X, np.asarray(as_targets(y)))
+        scorer, weighted = self._scorer(), Scoring(weights=sample_weight)
+        if scorer.measure is not None:
+            refuse_mask(scorer.measure)
+        refuse_misaligned(weighted, X, y)
+        y = np.asarray(as_targets(y))
+        (extras,), _ = read_extras(weighted, [X], [len(y)])
+        return scorer(self._outputs(X), X, y, extras.weights)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Where the arguments of `fit` go when scikit-learn's metadata routing is on."""
         to_fit = MethodMapping().add(caller="fit", callee="fit")
-        return MetadataRouter(owner=type(self).__name__).add(
-            estimator=self._typical(), method_mapping=to_fit
-        )
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        return router.add(estimator=self._typical(), method_mapping=to_fit)
 
     decision_function = _delegated("decision_function")
     predict_log_proba = _delegated("predict_log_proba")
@@ -280,22 +301,14 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
 
     @property
     def score_bound_(self) -> float:
-        """The least that the chosen model's true score can be.
+        """With probability at least 1 − `delta`, the true value of `score` is at least this.
 
-        As with `bound_`, a regression's targets count as clipped to the loss's range. It is NaN for
-        R², and if unclipped targets have already pulled `best_score_` below it.
+        It is NaN for scikit-learn's regression scores, which clip no target, and for groups with no
+        `max_group_size`. For groups it is a claim apart from `bound_`, with a `delta` of its own.
         """
         check_is_fitted(self)
-        result = self.selection_
-        if result.score_bound is not None:
-            return float(result.score_bound)
-        if result._measure is not None:
-            return -self.bound_
-        loss = cast(Loss, result.loss)
-        if loss.is_zero_one:
-            return 1 - self.bound_
-        is_r2 = self.scoring is None and self.loss is None
-        return np.nan if is_r2 or self.best_score_ < -self.bound_ else -self.bound_
+        is_grouped = claim_of(self.certificate_).unit == "groups"
+        return self._scorer().least(self._by_row if is_grouped else self.certificate_)
 
     @property
     def classes_(self) -> np.ndarray:
@@ -313,17 +326,28 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         return self.best_estimator_.feature_names_in_
 
     def _outputs(self, X: RawInput) -> np.ndarray:
-        result, (learner, rows) = self.selection_, self._rows(X)
-        reading = Reading.of(result._measure, cast(Loss, result.loss))
-        return response(cast(Learner, learner), result.params, rows, reading)
+        learner, rows = self._rows(X)
+        return np.asarray(learner.apply(self.selection_.params, rows))
 
     def _rows(self, X: RawInput) -> tuple[ModelClass, RawInput]:
         return self.selection_._class_and_rows(self.best_index_, X)
 
-    def _routed(self, params: dict[str, RawInput]) -> dict[str, RawInput]:
+    def _routed(self, params: dict[str, RawInput], groups: RawInput) -> dict[str, RawInput]:
         if not get_config()["enable_metadata_routing"]:
             return params
+        if groups is not None and get_routing_for_object(self._typical()).consumes(
+            "fit", ["groups"]
+        ):
+            params = params | {"groups": groups}
         return dict(process_routing(self, "fit", **params).estimator.fit)
+
+    def _checked_groups(self, groups: RawInput, rows: int) -> np.ndarray:
+        numbers = np.asarray(read_groups(groups, rows))
+        if (most := self.max_group_size) is not None:
+            largest = np.bincount(numbers).max()
+            enforce([whole("max_group_size", most)])
+            enforce([(largest <= most, f"A group has {largest:,} rows. Raise max_group_size.")])
+        return numbers
 
     def _typical(self) -> RawInput:
         """The estimator, or the first candidate if the grid fills a pipeline's last step."""
@@ -361,26 +385,28 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         ours = not grid.is_own_split(self.cv)
         return build_problem(family, split, self.prior, method, is_our_split=ours, **options)
 
-    def _score(
-        self, outputs: RawInput, x: RawInput, y: np.ndarray, rows: np.ndarray | None = None
+    def _scorer(self) -> Scorer:
+        is_r2 = self.scoring is None and self.loss is None and is_regressor(self)
+        result = self.selection_
+        return Scorer("r2" if is_r2 else self.scoring, cast(Loss, result.loss), result._measure)
+
+    def _score_in_split(
+        self, outputs: RawInput, x: RawInput, y: np.ndarray, rows: np.ndarray
     ) -> float:
         """The score of the outputs for x, which has these positions among the rows of the split."""
-        loss, measure = cast(Loss, self.selection_.loss), self.selection_._measure
-        if measure is not None:
-            if rows is None:
-                refuse_mask(measure)
-            else:
-                measure = _on_rows(measure, rows, self.selection_.total_rows)
-            return measured_score(self.scoring, cast(Measure, measure), loss, outputs, x, y)
-        if loss.error_power is not None and (self.scoring is not None or self.loss is None):
-            # These are scikit-learn's scores of `predict`, so the targets are not clipped.
-            predictions = _clipped(loss, outputs)
-            if self.scoring is None:
-                return r2_score(y, predictions)
-            return -float(np.mean(np.abs(predictions - y) ** loss.error_power))
-        losses, _ = losses_of(loss, outputs, encoded(loss, y))
-        risk = float(np.asarray(losses).mean(dtype=float))
-        return 1 - risk if loss.is_zero_one else -risk
+        measure = _on_rows(self.selection_._measure, rows, self.selection_.total_rows)
+        return dataclasses.replace(self._scorer(), measure=measure)(outputs, x, y)
+
+    def __setstate__(self, state: dict[str, RawInput]) -> None:
+        super().__setstate__(state)
+        result = state.get("selection_")
+        if result is not None and getattr(result._measure, "reads", None) == "scores":
+            # A released search certified the scores of `ranks`, which its classes did not know.
+            classes = (
+                each if "ranks" in vars(each) else dataclasses.replace(each, ranks=True)
+                for each in result.classes
+            )
+            self.selection_ = dataclasses.replace(result, classes=tuple(classes))
 
     def __sklearn_tags__(self) -> RawInput:
         tags, inner = super().__sklearn_tags__(), copy.deepcopy(get_tags(self._typical()))
@@ -404,11 +430,6 @@ def _on_rows(measure: Measure | None, index: np.ndarray, rows: int | None) -> Me
         return measure
     enforce([(len(measure._mask) == rows, "The Subgroup's where needs one entry for each row.")])
     return dataclasses.replace(measure, _mask=measure._mask[index])
-
-
-def _clipped(loss: Loss, outputs: np.ndarray) -> np.ndarray:
-    low, high = map(float, loss.target_range or (-np.inf, np.inf))
-    return np.clip(np.ravel(outputs), low, high)
 
 
 _REFIT_WARNING = (

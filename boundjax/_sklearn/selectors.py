@@ -1,6 +1,6 @@
 """`select` as a scikit-learn classifier and regressor."""
 
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import scipy.special
@@ -14,12 +14,19 @@ from boundjax._classes.learner import as_model_class
 from boundjax._contracts.capabilities import can, takes_raw_rows
 from boundjax._contracts.family import as_family
 from boundjax._contracts.protocols import HasInnerValues
+from boundjax._data.extras import Scoring, refuse_misaligned
 from boundjax._data.tables import as_table
 from boundjax._methods.holdout import Holdout
 from boundjax._methods.method import Method
 from boundjax._numerics.pytrees import RawInput
 from boundjax._results.selection import Selection
-from boundjax._sklearn.conventions import checked_targets, key_from, record, refuse_other_kind
+from boundjax._sklearn.conventions import (
+    checked_targets,
+    key_from,
+    predictions,
+    record,
+    refuse_other_kind,
+)
 from boundjax.bounds import Certificate
 from boundjax.losses import Loss, Squared, ZeroOne
 
@@ -29,6 +36,9 @@ class _Selector(BaseEstimator):
     certificate_: Certificate
     bound_: float
     best_index_: int
+
+    # Groups that scikit-learn routed only to an outer splitter would leave the certificate void.
+    __metadata_request__fit: ClassVar = {"groups": True}
 
     def __init__(
         self,
@@ -51,8 +61,12 @@ class _Selector(BaseEstimator):
         self.random_state = random_state
         self.progress = progress
 
-    def fit(self, X: RawInput, y: RawInput) -> Self:
-        """Split the rows at random, choose a model and certify it. It is never refitted."""
+    def fit(self, X: RawInput, y: RawInput, *, groups: RawInput = None) -> Self:
+        """Split the rows at random, choose a model and certify it. It is never refitted.
+
+        With `groups`, no group is divided, and the certificate is for a random row of a new group.
+        """
+        refuse_misaligned(Scoring(groups=groups), X, y)
         classifies = isinstance(self, ClassifierMixin)
         refuse_other_kind(self.loss, classifies=classifies)
         method = Holdout() if self.method is None else self.method
@@ -73,6 +87,7 @@ class _Selector(BaseEstimator):
             preprocess=self.preprocess,
             key=key_from(self.random_state),
             progress=self.progress,
+            groups=groups,
         )
         record(self, result)
         if classifies:
@@ -82,7 +97,7 @@ class _Selector(BaseEstimator):
     def predict(self, X: RawInput) -> np.ndarray:
         """The certified model's labels, or its values, clipped to the loss's range."""
         check_is_fitted(self, "selection_")
-        return self.selection_.predict(self._checked(X, reset=False))
+        return predictions(self.selection_, self._checked(X, reset=False))
 
     def _labels(self, y: np.ndarray) -> RawInput:
         return None

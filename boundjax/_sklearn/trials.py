@@ -2,10 +2,11 @@
 
 import dataclasses
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 import numpy as np
+from joblib import effective_n_jobs
 from sklearn.utils.parallel import Parallel, delayed
 
 from boundjax._classes.learner import Learner, fitted_estimator
@@ -16,9 +17,8 @@ from boundjax._data.problem import Problem
 from boundjax._fitting.batches import stack
 from boundjax._fitting.runs import NothingFitted, Runs, progress_bar
 from boundjax._numerics.messages import error_text, printable
-from boundjax._numerics.pytrees import Array, Flag, PyTree, RawInput
+from boundjax._numerics.pytrees import Array, PyTree, RawInput
 from boundjax._sklearn.grid import training_params
-from boundjax._sklearn.scoring import response
 from boundjax.bounds import Status
 
 
@@ -44,7 +44,6 @@ class Job:
     seed: int
     scores_training: bool
     raises: bool
-    reading: Reading
 
 
 def shaped_learners(problem: Problem) -> list[Learner]:
@@ -57,14 +56,26 @@ def run_trials(problem: Problem, job: Job, **parallel: RawInput) -> list[Trial]:
     trials: list[Trial] = []
     with progress_bar(len(learners), "fit", silent=not problem.progress) as bar:
         try:
-            tasks = (delayed(_trial)(learner, job) for learner in learners)
-            for trial in Parallel(return_as="generator", **parallel)(tasks):
+            tasks = [delayed(_trial)(learner, job) for learner in learners]
+            for trial in _as_finished(tasks, parallel):
                 trials.append(trial)
                 bar.update()
         except KeyboardInterrupt:
             if all(trial.error for trial in trials):
                 raise
     return trials
+
+
+def _as_finished(tasks: list[RawInput], parallel: dict[str, RawInput]) -> Iterator[Trial]:
+    """The tasks' results in order, each as early as joblib can hand it over."""
+    try:
+        pool, at_once = Parallel(return_as="generator", **parallel), len(tasks)
+    except (TypeError, ValueError):
+        # Before joblib 1.3, and under some backends, results come only when a whole call is done.
+        workers = effective_n_jobs(parallel["n_jobs"])
+        pool, at_once = Parallel(**parallel), 1 if workers == 1 else 4 * workers
+    for start in range(0, len(tasks), at_once):
+        yield from pool(tasks[start : start + at_once])
 
 
 def raise_if_all_failed(problem: Problem, trials: Sequence[Trial]) -> None:
@@ -100,11 +111,11 @@ def _trial(learner: Learner, job: Job) -> Trial:
             learner, own_copy(job.training[0]), job.training[1], job.seed, **job.fit_params
         )
         fitted = time.perf_counter()
-        outputs = response(learner, estimator, job.validation, job.reading)
+        outputs = learner.apply(estimator, job.validation)
         times = fitted - start, time.perf_counter() - fitted
         training = None
         if job.scores_training:
-            training = response(learner, estimator, job.training[0], job.reading)
+            training = learner.apply(estimator, job.training[0])
     except Exception as error:
         if job.raises:
             raise
@@ -116,15 +127,12 @@ def as_runs(problem: Problem, trials: Sequence[Trial]) -> Runs:
     """The trials, as `Holdout` would have them if it had fitted the candidates itself."""
     loss, y = problem.task.loss, problem.task.certify[1]
     reading = Reading.of(problem._measure, loss)
-
-    def read(outputs: np.ndarray) -> tuple[Array, Flag]:
-        if reading.reads == "scores":
-            return outputs, np.isnan(outputs).any()
-        return read_outputs(reading, loss, outputs, y)
-
     missing = len(problem.family) - len(trials)
     status = [Status.FIT_FAILED if trial.error else Status.OK for trial in trials]
-    results = [None if t.error else (t.estimator, read(t.outputs)) for t in trials]
+    results = [
+        None if t.error else (t.estimator, read_outputs(reading, loss, t.outputs, y))
+        for t in trials
+    ]
     errors = [None if t.error is None else error_text(t.error) for t in trials]
     return Runs(
         tuple(shaped_learners(problem)),

@@ -1,6 +1,7 @@
 import os
 import pickle
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +11,7 @@ from scipy import stats
 from sklearn import metrics, model_selection
 from sklearn.base import clone
 from sklearn.cluster import KMeans
-from sklearn.dummy import DummyClassifier
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import cross_validate
@@ -19,7 +20,9 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import boundjax as bj
+from boundjax._sklearn import trials
 from boundjax._sklearn.search import CertifiedSearch
+from boundjax._sklearn.selectors import CertifiedClassifier, CertifiedRegressor
 
 _rng = np.random.default_rng(0)
 X = _rng.normal(size=(200, 2))
@@ -35,6 +38,12 @@ class Witness(DummyClassifier):
 
     def fit(self, X, y, sample_weight=None):
         self.rows_, self.weights_, self.process_ = X, sample_weight, os.getpid()
+        return super().fit(X, y)
+
+
+class LocatedTree(DecisionTreeClassifier):
+    def fit(self, X, y):
+        self.process_ = os.getpid()
         return super().fit(X, y)
 
 
@@ -85,6 +94,34 @@ def test_the_split_ignores_the_labels_and_cuts_weights_with_their_rows():
     assert not np.array_equal(fitted(Y, random_state=1).rows_, first.rows_)
 
 
+GROUPS = np.arange(200) // 4
+
+
+@pytest.mark.parametrize(
+    ("cv", "groups"),
+    [
+        (model_selection.KFold(5, shuffle=True, random_state=3), None),
+        (model_selection.ShuffleSplit(test_size=40, train_size=100, random_state=3), None),
+        (model_selection.GroupKFold(5, shuffle=True, random_state=3), GROUPS),
+        (model_selection.GroupShuffleSplit(random_state=3), GROUPS),
+    ],
+)
+def test_a_seeded_splitter_or_its_generator_gives_its_own_first_split(cv, groups):
+    first = next(cv.split(X, Y, groups))
+    for given in (cv, iter([first])):
+        model = CertifiedSearch(Witness(), {}, cv=given).fit(X, Y, groups=groups)
+        np.testing.assert_array_equal(model.best_estimator_.rows_, X[first[0]])
+
+
+def test_a_splitter_that_would_divide_groups_gives_its_seed_and_size():
+    def fitted(**options):
+        return CertifiedSearch(Witness(), {}, **options).fit(X, Y, groups=GROUPS)
+
+    seeded = fitted(cv=model_selection.KFold(5, shuffle=True, random_state=3)).best_estimator_
+    np.testing.assert_array_equal(seeded.rows_, fitted(random_state=3).best_estimator_.rows_)
+    assert fitted(cv=model_selection.LeavePGroupsOut(10)).certificate_.n == 10
+
+
 def test_a_refit_is_announced_and_kept_apart():
     with pytest.warns(UserWarning, match="no certificate"):
         model = CertifiedSearch(Witness(), {}, refit=True).fit(X, Y)
@@ -123,7 +160,17 @@ def test_a_failing_candidate_is_reported_and_loses_whatever_its_score():
         model.set_params(error_score="raise").fit(X, Y)
 
 
-def test_an_interrupt_keeps_the_finished_fits():
+class OldParallel(trials.Parallel):
+    """As before joblib 1.3, it has no `return_as`."""
+
+    def __init__(self, n_jobs, pre_dispatch, verbose):
+        super().__init__(n_jobs=n_jobs, pre_dispatch=pre_dispatch, verbose=verbose)
+
+
+@pytest.mark.parametrize("parallel", [trials.Parallel, OldParallel])
+def test_an_interrupt_keeps_the_finished_fits(parallel, monkeypatch):
+    monkeypatch.setattr(trials, "Parallel", parallel)
+
     class Impatient(DummyClassifier):
         def fit(self, X, y):
             if self.strategy == "uniform":
@@ -137,15 +184,19 @@ def test_an_interrupt_keeps_the_finished_fits():
 
 
 def test_jobs_run_in_other_processes():
-    class Located(DecisionTreeClassifier):
-        def fit(self, X, y):
-            self.process_ = os.getpid()
-            return super().fit(X, y)
-
-    model = CertifiedSearch(Located(splitter="random"), {"max_depth": [2, 5]})
+    model = CertifiedSearch(LocatedTree(splitter="random"), {"max_depth": [2, 5]})
     alone, shared = model.fit(X, Y), clone(model).set_params(n_jobs=2).fit(X, Y)
     assert alone.best_estimator_.process_ == os.getpid() != shared.best_estimator_.process_
     np.testing.assert_array_equal(alone.predict_proba(X), shared.predict_proba(X))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_jobs_run_under_the_multiprocessing_backend():
+    model = CertifiedSearch(LocatedTree(), {"max_depth": range(1, 10)})
+    with joblib.parallel_backend("multiprocessing", n_jobs=2):
+        shared = clone(model).fit(X, Y)
+    assert shared.best_estimator_.process_ != os.getpid()
+    np.testing.assert_array_equal(shared.cv_results_["bound"], model.fit(X, Y).cv_results_["bound"])
 
 
 def test_text_and_steps_in_the_grid_reach_a_pipeline_and_survive_a_pickle():
@@ -167,6 +218,9 @@ def test_text_and_steps_in_the_grid_reach_a_pipeline_and_survive_a_pickle():
         ({"scoring": "accuracy", "loss": bj.losses.Brier()}, "differ"),
         ({"cv": model_selection.GroupKFold()}, "Pass groups="),
         ({"cv": model_selection.TimeSeriesSplit()}, "independent rows"),
+        ({"cv": model_selection.LeaveOneGroupOut()}, "one row or group"),
+        ({"cv": model_selection.LeaveOneOut()}, "one row or group"),
+        ({"cv": iter([])}, "used up"),
         ({"cv": OWN_SPLIT * 2}, "holds 2 splits"),
         ({"cv": [(TRAIN, [199, -1])]}, "listed twice"),
         ({"cv": [(TRAIN, [159, 160])]}, "also a training row"),
@@ -209,3 +263,37 @@ def test_metadata_is_routed():
         for params in ({}, {"w": weights}):
             scores = cross_validate(search, x, y, cv=2, params=params, error_score="raise")
             assert scores["test_score"].min() > 0.7
+
+
+class Grouping(Witness):
+    def fit(self, X, y, groups=None):
+        self.groups_ = groups
+        return super().fit(X, y)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        CertifiedSearch(Witness(), {}),
+        CertifiedSearch(Witness(), {}, cv=model_selection.GroupKFold(5)),
+        make_pipeline(CertifiedSearch(Witness(), {})),
+        CertifiedClassifier([Witness()]),
+        CertifiedRegressor([DummyRegressor()]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Support for sample_weight")
+def test_routed_groups_reach_the_certificate(model):
+    options = {"cv": model_selection.GroupKFold(2), "return_estimator": True}
+    with sklearn.config_context(enable_metadata_routing=True):
+        found = cross_validate(model, X, 1 * (VALUES > 0), params={"groups": GROUPS}, **options)
+    assert np.isfinite(found["test_score"]).all()
+    for fitted in found["estimator"]:
+        fitted = fitted[-1] if isinstance(fitted, Pipeline) else fitted
+        assert fitted.certificate_.n == 5 and "groups" in fitted.certificate_.sentence()
+
+
+def test_an_estimator_that_requests_groups_gets_those_of_its_rows():
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = CertifiedSearch(Grouping().set_fit_request(groups=True), {}, cv=OWN_SPLIT)
+        fitted = model.fit(X, Y, groups=GROUPS + 7).best_estimator_
+    np.testing.assert_array_equal(fitted.groups_, GROUPS[TRAIN] + 7)
