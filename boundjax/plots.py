@@ -139,7 +139,7 @@ def _points(results: RawInput, counts_all: bool, test: tuple[RawInput, Array] | 
                     "Leave both out for these."
                 )
             n = result.total_rows if counts_all else n
-            risk = np.nan if test is None else result._risks_on(*test)
+            risk = np.nan if test is None else result._risks_on(*test)[0]
         is_sound = certificate.status == Status.OK
         return (
             (n, certificate.empirical, certificate.bound, risk) if is_sound else (n, *[np.nan] * 3)

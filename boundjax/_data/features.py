@@ -11,6 +11,7 @@ import scipy.sparse
 from boundjax._contracts.capabilities import takes_raw_rows, uses_floats
 from boundjax._data.arrays import as_features
 from boundjax._data.estimators import call_on_rows, own_copy, seeded_copy
+from boundjax._data.made_up import made_up_witness
 from boundjax._data.tables import (
     as_array,
     as_table,
@@ -46,6 +47,7 @@ class Features:
         sparse: Whether x was a sparse matrix, or `None` if no class cares.
         dtype: The type of a matrix's entries, or of a table's floats.
         witness: A few rows, and what the preprocessor made of them when it was certified.
+            In a pickle they are made-up rows.
         in_64_bits: Whether JAX's 64-bit mode was on.
         times: The unit and the zone of each column of dates or durations.
     """
@@ -81,10 +83,8 @@ class Features:
     def raw(self, x: RawInput) -> RawInput:
         """x for a class that reads tables itself."""
         if self.witness is not None:
-            rows, made = self.witness
-            if not same_values(self.transformed(rows), made, rounding_tolerance(made, 1e-4)).all():
-                raise changed_error("preprocess")
-            refuse_coarser_floats(self.transformed, rows, made, x)
+            refuse_changed("preprocess", self.transformed, *self.witness)
+            refuse_coarser_floats(self.transformed, *self.witness, x)
         return self.transformed(x)
 
     def numeric(self, x: RawInput) -> Array:
@@ -128,6 +128,12 @@ class Features:
             else (found := float_type(x)) is not None and found != dtype
         )
         return with_float_type(x, dtype) if casts else x
+
+    def __getstate__(self) -> dict[str, object]:
+        if self.witness is None:
+            return vars(self)
+        refuse_changed("preprocess", self.transformed, *self.witness)
+        return vars(self) | {"witness": made_up_witness(self.transformed, self.witness[0])}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         unnamed = state["columns"] is None and state["preprocess"] is None
@@ -216,6 +222,14 @@ def share_changed_by_batch(
     except Exception:  # Code that fails on one row at least gives no wrong answer for it.
         return float(half)
     return float(max(half, alone))
+
+
+def refuse_changed(
+    who: str, function: Callable[[RawInput], RawInput], rows: RawInput, expected: RawInput
+) -> None:
+    """Raise unless `function` still gives the `expected` results for these rows."""
+    if not same_values(function(rows), expected, rounding_tolerance(expected, 1e-4)).all():
+        raise changed_error(who)
 
 
 def refuse_coarser_floats(

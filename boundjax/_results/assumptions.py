@@ -20,10 +20,7 @@ def assumptions_for(
         )
         sentences.append(f"{clipped}{range_text(loss)}.")
     elif reads == "scores":
-        sentences.append(
-            "A row's score is what `log_odds` gives for the positive label. For a CertifiedSearch "
-            "on two labels, it is from decision_function or, failing that, predict_proba."
-        )
+        sentences.append("A row's score is what `log_odds` gives for the positive label.")
     elif loss is not None and loss.labels is not None and reads == "losses":
         sentences.append(
             "The set of labels is known in advance; any other label counts as an error."

@@ -19,16 +19,19 @@ import scipy.special
 from jax.extend.core import subjaxprs
 
 from boundjax._contracts.capabilities import Wrapper, can, on_host, takes_raw_rows
+from boundjax._contracts.family import describe
 from boundjax._contracts.outputs import decoded, outputs_of
 from boundjax._contracts.protocols import Data, HasInnerValues, HasParts, ModelClass
 from boundjax._data.arrays import as_features
 from boundjax._data.features import (
     batch_fault,
     changed_error,
+    refuse_changed,
     refuse_coarser_floats,
     share_changed_by_batch,
     telling_rows,
 )
+from boundjax._data.made_up import made_up_witness
 from boundjax._data.tables import rounding_tolerance, same_values
 from boundjax._data.targets import label_total
 from boundjax._numerics.compiling import holds_users_code
@@ -125,7 +128,10 @@ class RecordGuard:
 
 
 class WitnessGuard:
-    """Holds a few rows, and what a plain Python model gave for them when it was certified."""
+    """Holds a few rows, and what a plain Python model gave for them when it was certified.
+
+    A pickle holds made-up rows in their place, or none if the model refuses those.
+    """
 
     def __init__(self, member: ModelClass, params: PyTree, rows: RawInput) -> None:
         self.member, self.params, self.rows = member, params, rows
@@ -155,16 +161,22 @@ class WitnessGuard:
             raise ValueError(batch_fault("It", "outputs"))
 
     def refuse_coarser_floats(self, x: RawInput) -> None:
-        if takes_raw_rows(self.member):
+        if takes_raw_rows(self.member) and self.rows is not None:
             refuse_coarser_floats(self._observe, self.rows, self.expected, x)
 
     def certified(self, member: ModelClass, name: str) -> ModelClass:
         """The class, once it has been seen to behave as it did."""
-        with jax.ensure_compile_time_eval():
-            found = self._observe(self.rows)
-        if not same_values(found, self.expected, rounding_tolerance(self.expected, 1e-4)).all():
-            raise changed_error(name)
+        if self.rows is not None:
+            with jax.ensure_compile_time_eval():
+                refuse_changed(name, self._observe, self.rows, self.expected)
         return member
+
+    def __getstate__(self) -> dict[str, object]:
+        if self.rows is None:
+            return vars(self)
+        self.certified(self.member, describe(self.member))
+        rows, expected = made_up_witness(self._observe, self.rows) or (None, None)
+        return vars(self) | {"rows": rows, "expected": expected}
 
     def _observe(self, rows: RawInput) -> np.ndarray:
         parts = [np.asarray(outputs_of(self.member, self.params, rows), float)]

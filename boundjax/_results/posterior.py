@@ -15,6 +15,7 @@ from boundjax._numerics.pytrees import PyTree, RawInput, is_traced, pytree, stat
 from boundjax._numerics.requirements import enforce
 from boundjax._results.files.tree import RENAMED_FIELDS
 from boundjax._results.guards import Guard, as_certified
+from boundjax._results.privacy import without_values
 from boundjax._results.selection import Selection, entry
 from boundjax._sampling.averaging import average_outputs, certify_average, pooled_outputs
 from boundjax._sampling.scored import ScoredParticles, certify_particles
@@ -209,6 +210,9 @@ class Posterior:
         return "\n".join(
             [heading, *lines, self.expected_certificate.sentence("mean risk of draws")]
         )
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_errors": tuple(map(without_values, self._errors))}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update({RENAMED_FIELDS.get(name, name): value for name, value in state.items()})

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 
+from boundjax._data.made_up import spread_over
 from boundjax._numerics.pytrees import is_traced
 from boundjax._numerics.settings import float_dtype
 
@@ -34,8 +35,4 @@ def rows_spread_over(x: jax.Array) -> np.ndarray:
     count = len(_PROBE_SCALES)
     if is_traced(x):
         return np.zeros((count, *x.shape[1:]), float_dtype())
-    places = np.random.RandomState(0).uniform(size=(count, *x.shape[1:])).argsort(axis=0) / (
-        count - 1
-    )
-    low, high = np.asarray(x).min(axis=0), np.asarray(x).max(axis=0)
-    return (low * (1 - places) + high * places).astype(float_dtype())
+    return spread_over(np.asarray(x), count).astype(float_dtype())

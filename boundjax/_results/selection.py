@@ -50,6 +50,7 @@ from boundjax._results.guards import (
     guards_for_loss,
     single_guards,
 )
+from boundjax._results.privacy import without_values
 from boundjax._results.summary import summarised
 from boundjax._results.table import as_frame, as_html, as_text
 from boundjax._results.transfer import certify_other, read_other_groups, refuse_without_triangle
@@ -73,7 +74,7 @@ class Selection:
         certificates: Every class's certificate, as one batch. They all hold together.
         weights: The prior q(θ).
         classes: Every class, as set up from the training or reserved rows.
-        fits: Every class's model, or `None` for a class that threw.
+        fits: Every class's model, or `None` if the class threw or was left out of a file.
         loss: The certified loss, with its labels or its range.
         posterior: With `Gibbs`, the `Posterior`.
         names: The classes' names.
@@ -325,17 +326,22 @@ class Selection:
         self._position("to_frame")
         return as_frame(summarised(self))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, models: str = "auto") -> None:
         """Write this result to one file of arrays and JSON, for `bj.load`.
 
         The file is replaced whole or not at all. Your own functions are not written: `load` takes
         them again.
 
+        Args:
+            path: The file.
+            models: `"auto"` leaves out each losing class's model if it holds rows, as a kernel's
+                does, and keeps its line in the table. `"all"` writes every model.
+
         Raises:
             TypeError: If a part can be kept only by `pickle`, as a scikit-learn estimator can.
         """
         self._position("save")
-        write_selection(self, path)
+        write_selection(self, path, models)
 
     def _choosing(self, index: jax.Array) -> "Selection":
         return dataclasses.replace(self, index=index, certificate=entry(self.certificates, index))
@@ -404,6 +410,15 @@ class Selection:
                 "This Selection was made from losses alone, so it holds no model. Use its `index` "
                 "to pick yours."
             )
+        if self._is_readable() and self.classes[int(self.index)] is None:
+            raise ValueError(
+                f"The model of {printable(self.name)} lost, and was left out so as not to give "
+                "rows away. To keep every model, call save(path, models='all') on the result of "
+                "select, or pickle that result."
+            )
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_errors": tuple(map(without_values, self._errors))}
 
     def _run(self, x: RawInput, finish: Callable[[jax.Array], jax.Array]) -> jax.Array:
         self._require_models()

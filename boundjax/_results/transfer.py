@@ -15,7 +15,7 @@ from boundjax._data.estimators import own_copy
 from boundjax._data.extras import Extras, read_groups
 from boundjax._data.features import batch_fault, first_rows, share_changed_by_batch
 from boundjax._data.losses import padded_losses, unit_losses
-from boundjax._data.predictions import as_outputs
+from boundjax._data.predictions import as_outputs, in_label_order
 from boundjax._data.tables import as_array, refuse_reordered, row_count, take_rows
 from boundjax._numerics.labels import UNKNOWN, Labels
 from boundjax._numerics.pytrees import Array, RawInput, Scalar
@@ -52,7 +52,7 @@ def certify_other(
     # The two levels are added as they were typed, so that 0.05 and 0.05 print as 90%.
     levels = [decimal.Decimal(str(np.asarray(each))) for each in (first.delta, delta)]
     enforce([(sum(levels) < 1, "delta and the result's own δ must sum to under 1. Lower delta.")])
-    distances, power, reach = _distances(loss, outputs, _predictions(predict, x))
+    distances, power, reach = _distances(loss, outputs, _predictions(predict, x, loss))
 
     def certify(index: np.ndarray | None, _: int) -> Certificate:
         own = unit_losses(
@@ -100,12 +100,13 @@ def refuse_without_triangle(loss: Loss) -> None:
         )
 
 
-def _predictions(predict: Predict, x: RawInput) -> np.ndarray:
+def _predictions(predict: Predict, x: RawInput, loss: Loss) -> np.ndarray:
     if not callable(predict):
         raise TypeError(f"predict must be a function, such as model.predict, not {predict!r}.")
 
     def run(rows: RawInput) -> np.ndarray:
-        return as_array(predict(own_copy(rows) if not isinstance(rows, jax.Array) else rows))
+        given = predict(rows if isinstance(rows, jax.Array) else own_copy(rows))
+        return as_array(in_label_order(given, loss)[0])
 
     found = run(x)
     if found.shape[:1] != (row_count(x),):

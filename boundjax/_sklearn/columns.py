@@ -7,6 +7,7 @@ import numpy as np
 import scipy.stats
 
 from boundjax._data.split import Split
+from boundjax._data.tables import take_rows
 from boundjax._numerics.pytrees import RawInput
 from boundjax._numerics.status import Status
 from boundjax._results.selection import Selection
@@ -26,6 +27,7 @@ def cv_results(
     trials: Sequence[Trial],
     split: Split,
     criterion: np.ndarray,
+    counted: np.ndarray | None,
 ) -> dict[str, RawInput]:
     sound = np.asarray(result.certificates.status) == Status.OK
     failed = np.nan if error_score == "raise" else error_score
@@ -35,20 +37,25 @@ def cv_results(
         columns[f"mean_{name}"] = np.array(values, float)
         columns[f"std_{name}"] = np.zeros(len(values))
 
-    def add_scores(name: str, outputs: list[RawInput], side: RawInput, first: int) -> None:
-        pairs, rows = zip(outputs, sound, strict=True), first + np.arange(len(side[1]))
-        scores = [score(each, side[0], side[1], rows) if ok else failed for each, ok in pairs]
+    def add_scores(
+        name: str, outputs: list[RawInput], side: RawInput, first: int, index: np.ndarray | None
+    ) -> None:
+        given = [take_rows(part, index) for part in (*side, first + np.arange(len(side[1])))]
+        pairs = zip(outputs, sound, strict=True)
+        scores = [score(take_rows(each, index), *given) if ok else failed for each, ok in pairs]
         columns[f"split0_{name}"] = np.array(scores, float)
         add(name, scores)
 
     add("fit_time", [trial.fit_time for trial in trials])
     add("score_time", [trial.score_time for trial in trials])
     columns |= {**parameter_columns(settings), "params": settings}
-    add_scores("test_score", [trial.outputs for trial in trials], split.certify, len(split.fit[1]))
+    add_scores(
+        "test_score", [trial.outputs for trial in trials], split.certify, len(split.fit[1]), counted
+    )
     ranked = np.where(sound & (np.asarray(result.weights) > 0), criterion, np.inf)
     columns["rank_test_score"] = scipy.stats.rankdata(ranked, "min").astype(np.int32)
     if with_training:
-        add_scores("train_score", [trial.training_outputs for trial in trials], split.fit, 0)
+        add_scores("train_score", [trial.training_outputs for trial in trials], split.fit, 0, None)
     if result.cv_risks is not None:
         columns["cv_risk"] = np.asarray(result.cv_risks, float)
     failures = result.failures

@@ -1,5 +1,7 @@
 """scikit-learn's conventions for targets, seeds and labels, and the attributes that all share."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 from sklearn.utils import check_random_state
@@ -11,6 +13,7 @@ from boundjax._data.arrays import as_targets
 from boundjax._data.estimators import call_on_rows
 from boundjax._data.tables import as_array
 from boundjax._numerics.pytrees import RawInput
+from boundjax._results.privacy import without_models, without_values
 from boundjax._results.selection import Selection
 from boundjax.losses import Brier, ClippedCrossEntropy, Loss
 
@@ -70,3 +73,14 @@ def record(estimator: RawInput, result: Selection) -> None:
     estimator.certificate_ = result.certificate
     estimator.bound_ = float(result.bound)
     estimator.best_index_ = int(result.index)
+
+
+def with_winner_only(state: dict[str, RawInput]) -> dict[str, RawInput]:
+    """An estimator's state for a pickle, which like `GridSearchCV`'s holds no losing model."""
+    if (result := state.get("selection_")) is None:
+        return state
+    losers = set(range(len(result.names))) - {int(result.index)}
+    state = state | {"selection_": without_models(replace(result, posterior=None), losers)}
+    if "failure" in (columns := state.get("cv_results_", {})):
+        state["cv_results_"] = columns | {"failure": [*map(without_values, columns["failure"])]}
+    return state

@@ -35,7 +35,7 @@ from boundjax._data.problem import Problem
 from boundjax._data.split import Split
 from boundjax._data.tables import take_rows
 from boundjax._fitting.subsets import folds_of
-from boundjax._methods.folds import judge_with_folds
+from boundjax._methods.folds import fold_count, judge_with_folds
 from boundjax._methods.holdout import Holdout
 from boundjax._methods.validation import judge
 from boundjax._numerics.messages import warn
@@ -50,6 +50,7 @@ from boundjax._sklearn.conventions import (
     predictions,
     record,
     refuse_other_kind,
+    with_winner_only,
 )
 from boundjax._sklearn.scores import Scorer, certify_by_row, clipped
 from boundjax._sklearn.scoring import what_to_certify
@@ -78,7 +79,7 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
     """A replacement for `GridSearchCV` that also bounds the chosen model's true risk.
 
     It uses one random split. Every candidate is trained on the training rows, and gets a confidence
-    bound (V3) from the validation rows. The candidate with the least bound is kept, and is not
+    bound (V3) from the validation rows. The choice is made as in `bj.Holdout`, and is not
     retrained. Put all preprocessing in `estimator`, as a pipeline.
 
     Args:
@@ -110,6 +111,7 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
             and the winner gets most of q, as in `bj.Holdout`. Use it for a large grid.
         max_group_size: The most rows that any group can have, now or later. With `groups`, there is
             no `score_bound_` without it.
+        repeats: As for `bj.select`.
 
     Attributes:
         bound_: With probability at least 1 − `delta`, the true risk of `predict` is at most this.
@@ -121,8 +123,8 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         best_index_: Its row in `cv_results_`.
         best_score_: Its score on the validation rows. This is optimistic, because the same rows
             chose it.
-        cv_results_: `GridSearchCV`'s columns for one split, ranked by bound, and also `bound`,
-            `empirical_risk`, `q`, `failure` and, with `folds`, `cv_risk`.
+        cv_results_: `GridSearchCV`'s columns for one split, ranked as the choice was made, and
+            also `bound`, `empirical_risk`, `q`, `failure` and, with `folds`, `cv_risk`.
 
     >>> from sklearn.datasets import load_breast_cancer
     >>> from sklearn.neighbors import KNeighborsClassifier
@@ -139,6 +141,7 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
     # Released pickles lack these.
     folds: int | None = None
     max_group_size: int | None = None
+    repeats: str = "auto"
     _by_row: Certificate | None = None
 
     # Groups that scikit-learn routed only to an outer splitter would leave the certificate void.
@@ -167,6 +170,7 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         progress: bool = True,
         folds: int | None = None,
         max_group_size: int | None = None,
+        repeats: str = "auto",
     ) -> None:
         self.estimator = estimator
         self.param_grid = param_grid
@@ -186,6 +190,7 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         self.progress = progress
         self.folds = folds
         self.max_group_size = max_group_size
+        self.repeats = repeats
 
     def fit(self, X: RawInput, y: RawInput, *, groups: RawInput = None, **params: RawInput) -> Self:
         """Fit and certify every candidate on the features `X` and targets `y`, and return `self`.
@@ -218,7 +223,8 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
             groups=None if groups is None else groups[order],
             key=key,
         )
-        folds = None if self.folds is None else folds_of(problem, self.folds)
+        count = fold_count(problem, self.folds)
+        folds = None if count is None else folds_of(problem, count)
 
         job = Job(
             (cast(Data, problem.raw.fit)[0], split.fit[1]),
@@ -239,7 +245,7 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
             outcome = judge_with_folds(problem, runs, on_fold, folds, self.inequality)
         record(self, assemble(problem, method, outcome))
         self._by_row = None
-        if groups is not None and self.max_group_size is not None:
+        if groups is not None and self.max_group_size is not None and problem._counted is None:
             _, (values, _) = runs.results[self.best_index_]
             self._by_row = certify_by_row(problem, self.selection_, values, self.max_group_size)
 
@@ -252,6 +258,7 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
             trials=trials,
             split=split,
             criterion=np.asarray(outcome.criterion),
+            counted=problem._counted,
         )
         self.best_estimator_ = self.selection_.params
         self.best_params_ = settings[self.best_index_]
@@ -367,7 +374,7 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
             )
         if not isinstance(self.refit, bool | np.bool_):
             raise ValueError(
-                f"refit must be True or False, not {self.refit!r}: the least bound chooses. For a "
+                f"refit must be True or False, not {self.refit!r}: validation chooses. For a "
                 "simpler model, see selection_.simplest."
             )
         if not (isinstance(self.error_score, Real) or self.error_score == "raise"):
@@ -381,7 +388,7 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         refuse_other_kind(options["loss"], classifies=is_classifier(self))
         candidates = [_candidate(self.estimator, setting) for setting in settings]
         family = Family(map(Learner, candidates), grid.candidate_names(settings))
-        options |= {"delta": self.delta, "progress": self.progress}
+        options |= {"delta": self.delta, "progress": self.progress, "repeats": self.repeats}
         ours = not grid.is_own_split(self.cv)
         return build_problem(family, split, self.prior, method, is_our_split=ours, **options)
 
@@ -397,13 +404,18 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         measure = _on_rows(self.selection_._measure, rows, self.selection_.total_rows)
         return dataclasses.replace(self._scorer(), measure=measure)(outputs, x, y)
 
+    def __getstate__(self) -> dict[str, RawInput]:
+        return with_winner_only(super().__getstate__())
+
     def __setstate__(self, state: dict[str, RawInput]) -> None:
         super().__setstate__(state)
         result = state.get("selection_")
         if result is not None and getattr(result._measure, "reads", None) == "scores":
             # A released search certified the scores of `ranks`, which its classes did not know.
             classes = (
-                each if "ranks" in vars(each) else dataclasses.replace(each, ranks=True)
+                each
+                if each is None or "ranks" in vars(each)
+                else dataclasses.replace(each, ranks=True)
                 for each in result.classes
             )
             self.selection_ = dataclasses.replace(result, classes=tuple(classes))

@@ -26,6 +26,7 @@ from boundjax._sklearn.conventions import (
     predictions,
     record,
     refuse_other_kind,
+    with_winner_only,
 )
 from boundjax.bounds import Certificate
 from boundjax.losses import Loss, Squared, ZeroOne
@@ -36,6 +37,7 @@ class _Selector(BaseEstimator):
     certificate_: Certificate
     bound_: float
     best_index_: int
+    repeats: str = "auto"  # Released pickles lack it.
 
     # Groups that scikit-learn routed only to an outer splitter would leave the certificate void.
     __metadata_request__fit: ClassVar = {"groups": True}
@@ -51,6 +53,7 @@ class _Selector(BaseEstimator):
         preprocess: RawInput = None,
         random_state: RawInput = None,
         progress: bool = True,
+        repeats: str = "auto",
     ) -> None:
         self.family = family
         self.prior = prior
@@ -60,6 +63,7 @@ class _Selector(BaseEstimator):
         self.preprocess = preprocess
         self.random_state = random_state
         self.progress = progress
+        self.repeats = repeats
 
     def fit(self, X: RawInput, y: RawInput, *, groups: RawInput = None) -> Self:
         """Split the rows at random, choose a model and certify it. It is never refitted.
@@ -88,6 +92,7 @@ class _Selector(BaseEstimator):
             key=key_from(self.random_state),
             progress=self.progress,
             groups=groups,
+            repeats=self.repeats,
         )
         record(self, result)
         if classifies:
@@ -115,6 +120,9 @@ class _Selector(BaseEstimator):
         # An estimator in the family may pick its columns by name.
         return array if as_table(X) is None else X
 
+    def __getstate__(self) -> dict[str, RawInput]:
+        return with_winner_only(super().__getstate__())
+
     def __sklearn_tags__(self) -> RawInput:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -134,6 +142,7 @@ class CertifiedClassifier(ClassifierMixin, _Selector):
             and not before this estimator in a pipeline, where it would see every row.
         random_state: The seed of the split and of training; `None` is a fixed one.
         progress: Whether long work shows a progress bar on a terminal.
+        repeats: As for `select`.
 
     Attributes:
         bound_: With probability at least 1 − `delta`, the true risk of `predict` is at most this.

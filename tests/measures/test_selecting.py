@@ -145,7 +145,7 @@ def test_a_search_splits_by_group():
     search = CertifiedSearch(Spy(), {}, folds=2, **options).fit(
         NUMBERED, X[:, 0] ** 2, groups=GROUPS
     )
-    assert search.certificate_.n in (11, 12) and search.score_bound_ == -search.bound_
+    assert search.certificate_.n in (11, 12) and np.isnan(search.score_bound_)
     for rows in SEEN:
         inside = np.isin(np.arange(200), list(rows))
         assert not set(GROUPS[inside]) & set(GROUPS[~inside])

@@ -6,15 +6,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from boundjax._numerics.pytrees import PyTree
+from boundjax._numerics.requirements import enforce, one_of
 from boundjax._results.files import supplied
 from boundjax._results.files.archive import write_archive
 from boundjax._results.files.tree import Encoder, foreign_parts
+from boundjax._results.privacy import losers_with_rows, without_models
 
 if TYPE_CHECKING:
     from boundjax._results.selection import Selection
 
 
-def write_selection(result: "Selection", path: str | os.PathLike[str]) -> None:
+def write_selection(result: "Selection", path: str | os.PathLike[str], models: str) -> None:
+    enforce([one_of("models", models, ("auto", "all"))])
+    types = [supplied.type_name(member) for member in result.classes]
+    result = without_models(result, () if models == "all" else losers_with_rows(result))
     if next(foreign_parts(result._measure, ""), None):
         # The certificates hold all their own words, so only `evaluate` will miss the measure.
         result = dataclasses.replace(result, _measure=None)
@@ -23,7 +28,7 @@ def write_selection(result: "Selection", path: str | os.PathLike[str]) -> None:
     places = sorted(encoder.needed)
     document = {
         "selection": selection,
-        "class_types": [supplied.type_name(member) for member in result.classes],
+        "class_types": types,
         "loss_type": None if result.loss is None else supplied.type_name(result.loss),
         "labels": encoder.encode(None if result.loss is None else result.loss.labels),
         "supplied": places,

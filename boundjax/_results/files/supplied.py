@@ -95,7 +95,7 @@ def matched_members(family: RawInput, names: tuple[str, ...], types: list[str]) 
     order = names if by_name and set(family.names) == set(names) else range(len(family))
     members = [family[position] for position in order]
     for name, member, saved in zip(names, members, types, strict=True):
-        if type_name(member) != saved:
+        if saved not in (type_name(member), type_name(None)):  # A class may have been left out.
             raise Mismatch(f"{name} was a {saved}, but family has a {type_name(member)} there")
     return members
 
