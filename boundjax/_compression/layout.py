@@ -10,6 +10,7 @@ from boundjax._compression.code import integer_nats
 from boundjax._data.estimators import has_seen_rows, values_read
 from boundjax._numerics.packing import is_array, is_float, is_key, is_traceable
 from boundjax._numerics.pytrees import PyTree, Scalar
+from boundjax._numerics.rounding import stored_as
 from boundjax._sampling.gaussian import hide_settings
 
 _NATS_A_BYTE = math.log(256)
@@ -63,7 +64,8 @@ class Layout:
         """The model that a vector describes."""
         leaves = list(self._leaves)
         for position, weights in zip(self._coded, self.arrays(offsets + self._centre), strict=True):
-            leaves[position] = weights.astype(jax.dtypes.canonicalize_dtype(leaves[position].dtype))
+            dtype = jax.dtypes.canonicalize_dtype(leaves[position].dtype)
+            leaves[position] = stored_as(weights, dtype)
         return jax.tree.unflatten(self._structure, leaves)
 
     def arrays(self, vector: jax.Array) -> list[jax.Array]:

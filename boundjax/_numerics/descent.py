@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 from boundjax._numerics.interrupts import repeat, should_stop
 from boundjax._numerics.padding import real_count
 from boundjax._numerics.pytrees import PyTree, Scalar
+from boundjax._numerics.rounding import stored_as
 from boundjax._numerics.settings import training_precision
 
 Objective = Callable[[PyTree], jax.Array]
@@ -96,7 +97,19 @@ def minimise_stochastic(
 
     `objective(weights, state, batch, key)` returns its value and the next `state`: whatever changes
     without a gradient, such as batch statistics.
+
+    A small step is lost on a half-precision weight, so the optimiser moves a float32 copy. The
+    objective and the caller get that copy rounded to the weight's own type.
     """
+    given = weights
+
+    def rounded(weights: PyTree) -> PyTree:
+        return jax.tree.map(lambda new, old: stored_as(new, jnp.result_type(old)), weights, given)
+
+    def evaluate(weights: PyTree, *rest: PyTree) -> tuple[jax.Array, PyTree]:
+        value, state = objective(rounded(weights), *rest)
+        return _widened(value), state
+
     rows = len(jax.tree.leaves(data)[0])
     # Wrappers such as `MultiSteps` take extra arguments without being of the type that says so.
     parameters = inspect.signature(optimizer.update).parameters.values()
@@ -112,7 +125,7 @@ def minimise_stochastic(
                 real_count(data)
             )
             batch = jax.tree.map(lambda leaf: leaf[index], tuple(data))
-        (value, next_state), gradient = jax.value_and_grad(objective, has_aux=True)(
+        (value, next_state), gradient = jax.value_and_grad(evaluate, has_aux=True)(
             weights, state, batch, model_key
         )
         update, optimizer_state = optimizer.update(
@@ -121,11 +134,22 @@ def minimise_stochastic(
             weights,
             value=value,
             grad=gradient,
-            value_fn=lambda weights: objective(weights, state, batch, model_key)[0],
+            value_fn=lambda weights: evaluate(weights, state, batch, model_key)[0],
         )
-        return project(optax.apply_updates(weights, update)), next_state, optimizer_state
+        return _widened(project(optax.apply_updates(weights, update))), next_state, optimizer_state
 
-    start: tuple[PyTree, ...] = (project(weights), state, optimizer.init(weights))
+    start: tuple[PyTree, ...] = (_widened(project(given)), state, optimizer.init(_widened(given)))
     with training_precision():
         weights, state, _ = repeat(step, start, jax.random.split(key, steps))
+    if any(map(_is_half, jax.tree.leaves(given))):
+        # Rounding may have carried the weights out of their class.
+        weights = rounded(project(rounded(weights)))
     return weights, state
+
+
+def _is_half(leaf: jax.Array) -> bool:
+    return jnp.result_type(leaf).itemsize < 4
+
+
+def _widened(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf.astype(jnp.float32) if _is_half(leaf) else leaf, tree)

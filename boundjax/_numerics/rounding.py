@@ -9,7 +9,7 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from boundjax._numerics.compiling import compiled
 
@@ -199,3 +199,9 @@ def exp_remainder(t: jax.Array) -> jax.Array:
     coefficients = [1 / math.factorial(power) for power in range(last_power, 1, -1)]
     series = functools.reduce(lambda total, term: total * small + term, coefficients, 0 * small)
     return jnp.where(near, small**2 * series, jnp.expm1(t) - t)
+
+
+def stored_as(weights: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """Round weights to a type. XLA may skip a bare cast, and so score a model that nobody gets."""
+    rounded = weights.astype(dtype)
+    return rounded if rounded.dtype == weights.dtype else jax.lax.optimization_barrier(rounded)

@@ -12,7 +12,7 @@ from boundjax._contracts.particles import Particles, Request
 from boundjax._contracts.protocols import Data
 from boundjax._numerics.packing import is_float, pack
 from boundjax._numerics.pytrees import PyTree
-from boundjax._numerics.rounding import round_down
+from boundjax._numerics.rounding import round_down, stored_as
 from boundjax._sampling.gaussian import Gaussian
 from boundjax._sampling.samplers import smc_particles, trained_particles
 from boundjax.losses import Loss
@@ -46,7 +46,8 @@ class Weights:
         leaves = list(self.leaves)
         parts = jnp.split(vector, np.cumsum(self.sizes)[:-1])
         for position, part in zip(self.varied, parts, strict=True):
-            leaves[position] = part.reshape(leaves[position].shape).astype(leaves[position].dtype)
+            like = leaves[position]
+            leaves[position] = stored_as(part.reshape(like.shape), like.dtype)
         return self.structure.unflatten(leaves)
 
     def each(self, values: jax.Array) -> jax.Array:
