@@ -1,6 +1,7 @@
 """The checks on a network and its two Gaussians, before either of their certificates."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from boundjax._contracts.family import Family
@@ -8,6 +9,7 @@ from boundjax._contracts.outputs import Apply
 from boundjax._data.arrays import as_features
 from boundjax._data.problem import read_sample
 from boundjax._data.suspicions import warn_if_copied
+from boundjax._numerics.compiling import compiled
 from boundjax._numerics.packing import is_traceable
 from boundjax._numerics.pytrees import (
     Array,
@@ -17,15 +19,28 @@ from boundjax._numerics.pytrees import (
     is_traced,
     pytree,
     static,
-    without_static,
 )
 from boundjax._numerics.requirements import Requirement, enforce, probability
+from boundjax._numerics.settings import full_precision
 from boundjax._numerics.status import Status, first_fault
-from boundjax._sampling.gaussian import Gaussian, check_alike, of_weights, weight_leaves
+from boundjax._sampling.gaussian import (
+    Gaussian,
+    as_model,
+    check_alike,
+    draw_weights,
+    of_weights,
+    weight_leaves,
+)
 from boundjax.losses import Loss
 
 # Within this, variances and their products stay far from float32's underflow and overflow.
 MAX_LOG_SCALE = 30
+
+_PROBE_ROWS = 8
+_IN_TRAINING_MODE = (
+    "apply's outputs for a row depend on the rest of its batch, so no one model can be certified. "
+    "Run batch normalisation and dropout in evaluation mode inside apply."
+)
 
 
 @pytree
@@ -44,7 +59,7 @@ class Inputs:
 
     def outputs(self, weights: PyTree, x: jax.Array) -> jax.Array:
         """The user's `apply`, for weights in the form that `of_weights` gives them."""
-        return self.apply(without_static(weights), x)
+        return self.apply(as_model(weights), x)
 
 
 def checked_inputs(
@@ -65,7 +80,7 @@ def checked_inputs(
     check_alike(posterior.mean, prior.mean, "the prior's mean")
     sample = read_sample(
         data,
-        lambda weights, x: apply(without_static(weights), x),
+        lambda weights, x: apply(as_model(weights), x),
         jax.tree.map(
             lambda leaf: np.asarray(leaf, float) if isinstance(leaf, float) else leaf,
             posterior.mean,
@@ -77,12 +92,32 @@ def checked_inputs(
         read_x=_rows,
     )
     warn_if_copied([sample.data])
+    apart = _keeps_rows_apart(apply, posterior, sample.data[0][:_PROBE_ROWS])
     status = first_fault(
         (q_valid, Status.BAD_PRIOR),
         (sample.status == Status.OK, sample.status),
         (gaussians_valid, Status.BAD_COMPLEXITY),
+        (enforce([(apart, _IN_TRAINING_MODE)]), Status.BAD_LOSSES),
     )
     return Inputs(apply, posterior, prior, *sample.data, sample.loss, delta, q, status)
+
+
+@compiled()
+def _keeps_rows_apart(apply: Apply, posterior: Gaussian, x: jax.Array) -> jax.Array:
+    """Whether a row has the same outputs among other rows as among its own copies.
+
+    Rows are certified one at a time, whereas the user will run `apply` on batches.
+    """
+    weights = draw_weights(posterior, None)
+    with full_precision():
+        mixed, copies = (
+            jnp.atleast_1d(jnp.asarray(apply(as_model(weights), batch)))
+            for batch in (x, jnp.broadcast_to(x[0], x.shape))
+        )
+    rounding = 4 * float(jnp.finfo(jnp.result_type(mixed, float)).eps)
+    mixed, copies = mixed.astype(float), copies.astype(float)
+    size = abs(mixed).max(where=jnp.isfinite(mixed), initial=0)
+    return ~(abs(copies - mixed[0]) > max(rounding, 1e-3) * size).any()
 
 
 def _weights_only(name: str, gaussian: Gaussian) -> Gaussian:

@@ -12,12 +12,12 @@ from boundjax._contracts.outputs import Apply, row_losses, row_outputs
 from boundjax._numerics.chunks import map_in_chunks
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.keys import library_key
-from boundjax._numerics.pytrees import PyTree, RawInput, Scalar, is_traced, without_static
+from boundjax._numerics.pytrees import PyTree, RawInput, Scalar, is_traced
 from boundjax._numerics.requirements import enforce, whole
 from boundjax._numerics.resources import DEFAULT_MEMORY, largest_array
 from boundjax._numerics.rounding import as_float, log_inverse, upper_total
 from boundjax._results.assumptions import assumptions_for
-from boundjax._sampling.gaussian import Gaussian, draw_weights
+from boundjax._sampling.gaussian import Gaussian, as_model, draw_weights
 from boundjax._sampling.gaussian_forward import sampled_forward
 from boundjax.bounds import (
     Certificate,
@@ -58,7 +58,8 @@ def certify_gaussian(
     one random number for each output rather than one for each weight.
 
     Args:
-        apply: `apply(weights, x) -> outputs`, for a batch of rows.
+        apply: `apply(weights, x) -> outputs`, for a batch of rows, each on its own. Flax NNX and
+            Equinox modules reach it in evaluation mode.
         posterior: The trained Gaussian; it may depend on the rows in any way.
         prior: A Gaussian over the same weights that does not depend on these rows.
         data: The certifying rows `(x, y)`, or a `Split`, whose `certify` rows are used.
@@ -115,7 +116,7 @@ def certify_draw(
     `jax.default_matmul_precision("highest")`, or the outputs may differ from the certified ones.
 
     Returns:
-        The weights, and their certificate.
+        The weights, with any modules in evaluation mode, and their certificate.
 
     >>> x = jnp.linspace(-1, 1, 1000)[:, None]
     >>> posterior, prior = bj.Gaussian(jnp.array([3.0]), 0.0), bj.Gaussian(jnp.zeros(1), 0.0)
@@ -132,7 +133,7 @@ def certify_draw(
     weights = jax.lax.optimization_barrier(weights) if is_traced(weights) else weights
     cost = posterior.log_density_ratio(prior, weights)
     certificate = _of_draw(_mean_loss(inputs, weights), cost, _setting(inputs))
-    return without_static(weights), certificate.assuming(*assumptions_for(inputs.loss, [apply]))
+    return as_model(weights), certificate.assuming(*assumptions_for(inputs.loss, [apply]))
 
 
 @compiled()

@@ -14,6 +14,7 @@ from boundjax._contracts.complexity import Capacity
 from boundjax._contracts.outputs import output_type, scored_labels
 from boundjax._contracts.protocols import Data
 from boundjax._numerics.descent import minimise_stochastic
+from boundjax._numerics.modules import in_mode
 from boundjax._numerics.packing import (
     is_float,
     is_key,
@@ -35,7 +36,7 @@ class Parametric(ParametricSampling):
     A Flax NNX module is put in training mode for training, and in evaluation mode afterwards. The
     state that it updates (batch statistics, dropout's counter) is kept. For any other model with
     dropout or state, pass `train_apply`. A prior for `Gibbs` must not depend on the certifying
-    rows.
+    rows. Half-precision weights are trained through a float32 copy, and keep their own type.
 
     Args:
         init: `init(key, x)` gives the params, from a batch of the training rows.
@@ -103,13 +104,13 @@ class Parametric(ParametricSampling):
 
     def label_count(self, x: jax.Array) -> int:
         def outputs(key: jax.Array, x: jax.Array) -> jax.Array:
-            return self.apply(_in_mode(self.init(key, x), "eval"), x)
+            return self.apply(in_mode(self.init(key, x), "eval"), x)
 
         return scored_labels(output_type(outputs, jax.random.key(0), x))
 
     def initial_params(self, data: Data, *, loss: Loss, key: jax.Array) -> PyTree:
         """The params before any training."""
-        return _in_mode(self.init(key, jnp.asarray(data[0])), "eval")
+        return in_mode(self.init(key, jnp.asarray(data[0])), "eval")
 
     def project(self, params: PyTree, *, loss: Loss) -> PyTree:
         """The model, mapped into the class."""
@@ -119,7 +120,7 @@ class Parametric(ParametricSampling):
         """The params after training on `data`."""
         start_key, training_key = jax.random.split(key)
         x, y = jnp.asarray(data[0]), jnp.asarray(data[1])
-        leaves, structure = jax.tree.flatten(pack(_in_mode(self.init(start_key, x), "train")))
+        leaves, structure = jax.tree.flatten(pack(in_mode(self.init(start_key, x), "train")))
 
         def forward(
             leaves: list[PyTree], x: jax.Array, key: jax.Array
@@ -176,7 +177,7 @@ class Parametric(ParametricSampling):
             key=training_key,
             project=project,
         )
-        return _in_mode(
+        return in_mode(
             unpack(jax.tree.unflatten(structure, whole_of(as_list(weights), state))), "eval"
         )
 
@@ -195,13 +196,6 @@ class Parametric(ParametricSampling):
         with full_precision():
             complexity = contracted(1.0001 * self.complexity(x), loss, width)
         return Capacity(complexity, loss, holds_model=jnp.array(unmoved).all())
-
-
-def _in_mode(params: PyTree, mode: str) -> PyTree:
-    """Switch a Flax NNX module, in place, to `"train"` or `"eval"`."""
-    if callable(getattr(params, "train", None)) and callable(getattr(params, "eval", None)):
-        getattr(params, mode)()
-    return params
 
 
 def _trained_leaves(
@@ -226,4 +220,4 @@ def as_it_predicts(params: PyTree) -> PyTree:
     def copied(path: Sequence[object], leaf: PyTree) -> PyTree:
         return jax.lax.stop_gradient(leaf) if is_traced(leaf) and is_statistic(path) else leaf
 
-    return _in_mode(jax.tree.map_with_path(copied, params), "eval")
+    return in_mode(jax.tree.map_with_path(copied, params), "eval")

@@ -1,6 +1,7 @@
 """A diagonal Gaussian over any pytree of weights."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable
 from typing import Self
 
@@ -11,12 +12,14 @@ from jax.typing import ArrayLike
 
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.keys import library_key
+from boundjax._numerics.modules import in_mode, is_random_state
 from boundjax._numerics.packing import is_array
-from boundjax._numerics.pytrees import PyTree, Static, without_static
+from boundjax._numerics.pytrees import PyTree, Static, is_static, pytree, static
 from boundjax._numerics.rounding import (
     epsilon,
     exp_remainder,
     round_up,
+    stored_as,
     upper_sum,
     with_gradient_of,
 )
@@ -36,8 +39,8 @@ class Gaussian:
     `certify_draw`.
 
     Args:
-        mean: A pytree of floating-point arrays. It may be an Equinox module, whose functions and
-            settings stay as they are.
+        mean: A pytree of floating-point arrays. It may hold Equinox or Flax NNX modules, whose
+            functions and settings stay as they are. NNX's random streams are not kept.
         log_scale: The logarithm of each weight's standard deviation: one number, or a pytree
             like `mean` (or a prefix of it) whose leaves broadcast to the weights' shapes.
 
@@ -57,9 +60,11 @@ class Gaussian:
             key: A JAX key; `None` is a fixed one.
 
         Returns:
-            A pytree like `mean`, differentiable in `mean` and `log_scale`.
+            A pytree like `mean`, differentiable in `mean` and `log_scale`. A module stays in its
+            mode, and NNX's dropout gets new masks from `key`.
         """
-        return without_static(draw_weights(of_weights(self), key))
+        weights = draw_weights(_spread_over_weights(self), key)
+        return as_model(weights, library_key(key, "gaussian streams"))
 
     def kl(self, other: "Gaussian") -> jax.Array:
         """Measure how far this distribution is from another, as PAC-Bayes bounds need.
@@ -87,21 +92,55 @@ class Gaussian:
         Returns:
             The bound, in nats. It may be negative.
         """
-        return _log_density_ratio(of_weights(self), of_weights(other), hide_settings(weights))
+        weights = hide_settings(_hide_streams(in_mode(weights, "eval")))
+        return _log_density_ratio(of_weights(self), of_weights(other), weights)
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[object, PyTree]], bool]:
-        # A module's activation is a leaf that `grad` and optax would refuse, so it is hidden.
-        parts = {"mean": self.mean, "log_scale": self.log_scale}
-        hides = any(map(callable, jax.tree.leaves(parts)))
-        if hides:
+        # Activations and random streams, which `grad` and optax would refuse, are hidden.
+        given = {"mean": self.mean, "log_scale": self.log_scale}
+        parts = _hide_streams(given)
+        if any(map(callable, jax.tree.leaves(parts))):
             parts = jax.tree.map(lambda leaf: Static(leaf) if callable(leaf) else leaf, parts)
+        hides = len(jax.tree.leaves(parts)) < len(jax.tree.leaves(given))
         return [
             (jax.tree_util.GetAttrKey(name), parts[name]) for name in ("mean", "log_scale")
         ], hides
 
     @classmethod
     def tree_unflatten(cls, hides: bool, children: Iterable[PyTree]) -> Self:
-        return cls(*(without_static(list(children)) if hides else children))
+        return cls(*(as_model(list(children)) if hides else children))
+
+
+@pytree
+class _Stream:
+    """The place of a random key or counter. Its value is dropped, as the rows may have set it."""
+
+    shape: tuple[int, ...] = static()
+    dtype: np.dtype = static()
+
+
+def _hide_streams(model: PyTree) -> PyTree:
+    def hidden(node: PyTree) -> PyTree:
+        if not is_random_state(node):
+            return node
+        return jax.tree.map(lambda leaf: _Stream(jnp.shape(leaf), jax.typeof(leaf).dtype), node)
+
+    has_streams = any(map(is_random_state, jax.tree.leaves(model, is_random_state)))
+    return jax.tree.map(hidden, model, is_leaf=is_random_state) if has_streams else model
+
+
+def as_model(weights: PyTree, key: jax.Array | None = None) -> PyTree:
+    """The model with its settings back, and with random streams that start at 0 or from `key`."""
+    streams = itertools.count()
+
+    def shown(node: PyTree) -> PyTree:
+        if not isinstance(node, _Stream):
+            return node.value if is_static(node) else node
+        if key is None or node.dtype != jnp.uint32:
+            return jnp.zeros(node.shape, node.dtype)
+        return jax.random.bits(jax.random.fold_in(key, next(streams)), node.shape, node.dtype)
+
+    return jax.tree.map(shown, weights, is_leaf=lambda node: isinstance(node, Static | _Stream))
 
 
 def hide_settings(model: PyTree) -> PyTree:
@@ -116,10 +155,14 @@ def hide_settings(model: PyTree) -> PyTree:
 
 
 def of_weights(gaussian: Gaussian) -> Gaussian:
-    """The same distribution, in a form that holds nothing but weights as leaves."""
+    """The distribution of the models as they predict, with nothing but weights as leaves."""
     if not isinstance(gaussian, Gaussian):
         raise TypeError(f"Expected a Gaussian(mean, log_scale), not {type(gaussian).__name__}.")
-    mean = hide_settings(gaussian.mean)
+    return _spread_over_weights(Gaussian(*in_mode((gaussian.mean, gaussian.log_scale), "eval")))
+
+
+def _spread_over_weights(gaussian: Gaussian) -> Gaussian:
+    mean = hide_settings(_hide_streams(gaussian.mean))
     if mean is gaussian.mean:
         return gaussian
 
@@ -163,7 +206,7 @@ def weight_leaves(gaussian: Gaussian) -> list[tuple[jax.Array, jax.Array]]:
 
 def draw_leaf(mean: jax.Array, log_scale: jax.Array, noise: jax.Array) -> jax.Array:
     """Half precision is too coarse for the noise, so only the sum is rounded to the mean's type."""
-    return (mean + jnp.exp(log_scale) * noise.reshape(mean.shape)).astype(mean.dtype)
+    return stored_as(mean + jnp.exp(log_scale) * noise.reshape(mean.shape), mean.dtype)
 
 
 def draw_weights(gaussian: Gaussian, key: jax.Array | None) -> PyTree:

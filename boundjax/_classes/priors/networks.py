@@ -14,8 +14,8 @@ from boundjax._classes.scaling import output_units
 from boundjax._contracts.particles import Particles, Request
 from boundjax._contracts.protocols import Data
 from boundjax._numerics.packing import pack
-from boundjax._numerics.pytrees import PyTree, Scalar, pytree, static, without_static
-from boundjax._sampling.gaussian import Gaussian, of_weights, weight_leaves
+from boundjax._numerics.pytrees import PyTree, Scalar, pytree, static
+from boundjax._sampling.gaussian import Gaussian, as_model, of_weights, weight_leaves
 from boundjax._sampling.samplers import smc_particles
 from boundjax.losses import Loss
 
@@ -131,9 +131,7 @@ class ParametricSampling:
                 jax.tree.structure(prior.mean),
                 zip(*weight_leaves(prior), strict=True),
             )
-            start, log_scales = (
-                without_static(jax.tree.unflatten(structure, each)) for each in leaves
-            )
+            start, log_scales = (as_model(jax.tree.unflatten(structure, each)) for each in leaves)
             weights = Weights(start)
             spread, scales = jnp.exp(weights.vector(log_scales)), (1.0,)
         automatic = "smc" if weights.size <= _MOST_WEIGHTS_FOR_SMC else "gaussian"
