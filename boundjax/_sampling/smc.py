@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax.sharding import Mesh
 
 from boundjax._numerics.interrupts import should_stop
@@ -19,6 +20,9 @@ from boundjax._numerics.rounding import epsilon, lower_shares
 from boundjax._sampling.particles import effective_size, map_particles, normalised
 
 LEAPFROG_STEPS = 5
+
+TICKETS = 2**30
+"""Chances are rounded to whole tickets out of this many, so that each is known exactly."""
 
 
 class Target(NamedTuple):
@@ -92,17 +96,17 @@ def advance(
 
     def move(particle: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         position, step_size, key = particle
-        state, info = hmc.build_kernel()(
-            key,
-            hmc.init(position, log_density),
-            log_density,
-            step_size,
-            stage.inverse_mass,
-            LEAPFROG_STEPS,
+        proposal_key, test_key = jax.random.split(key)
+        state = hmc.init(position, log_density)
+        _, info = hmc.build_kernel()(
+            proposal_key, state, log_density, step_size, stage.inverse_mass, LEAPFROG_STEPS
         )
-        moved = jnp.asarray(state.position)
-        log_prior = target.log_prior(moved)
-        return moved, log_prior, state.logdensity, info.acceptance_rate, state.logdensity_grad
+        # blackjax's own test rounds a small chance up, so only its proposal is used.
+        moved, value, gradient = optax.tree.where(
+            accepts(jnp.asarray(info.acceptance_rate), test_key),
+            *((s.position, s.logdensity, s.logdensity_grad) for s in (info.proposal, state)),
+        )
+        return moved, target.log_prior(moved), value, info.acceptance_rate, gradient
 
     count = len(cloud.positions)
     keys = jax.random.split(key, count + 2)
@@ -118,7 +122,7 @@ def advance(
     potentials = log_priors - log_densities
     # What rounding may have added in this stage: to the weights, and to the Metropolis test.
     size = 4 + abs(cloud.log_weights) + abs(log_priors) + abs(potentials) + abs(cloud.potentials)
-    rise = potentials - cloud.potentials - 2 * epsilon() * size
+    rise = potentials - cloud.potentials - 2 * epsilon() * size - 1 / TICKETS
     cloud = _living(positions, cloud.log_weights + rise, potentials)
 
     living = cloud.log_weights > -jnp.inf
@@ -167,6 +171,21 @@ def _living(positions: jax.Array, log_weights: jax.Array, potentials: jax.Array)
     )
 
 
+def accepts(chance: jax.Array, key: jax.Array) -> jax.Array:
+    """True with at most this chance, and less than one ticket short of it."""
+    return draw_tickets(key) < (chance * TICKETS).astype(jnp.int32)
+
+
+def draw_tickets(key: jax.Array, shape: tuple[int, ...] = ()) -> jax.Array:
+    return (jax.random.bits(key, shape, jnp.uint32) % TICKETS).astype(jnp.int32)
+
+
+def as_tickets(weights: jax.Array, total: int = TICKETS) -> jax.Array:
+    """Whole numbers that are nearly in proportion to the weights, and add up to `total`."""
+    tickets = (lower_shares(weights, weights.any())[0] * total).astype(jnp.int32)
+    return tickets.at[tickets.argmax()].add(total - tickets.sum(dtype=jnp.int32))
+
+
 def systematic_parents(weights: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Each new particle's parent, and the exact expected number of each parent's copies.
 
@@ -174,12 +193,9 @@ def systematic_parents(weights: jax.Array, key: jax.Array) -> tuple[jax.Array, j
     rounded to whole tickets, which add up exactly. A particle with no ticket is never copied.
     """
     count = len(weights)
-    per_copy = 2 ** (30 - (count - 1).bit_length())
-    total = count * per_copy
-    tickets = (lower_shares(weights, weights.any())[0] * total).astype(jnp.int32)
-    tickets = tickets.at[tickets.argmax()].add(total - tickets.sum(dtype=jnp.int32))
-    offset = (jax.random.bits(key, dtype=jnp.uint32) % per_copy).astype(jnp.int32)
-    drawn = offset + per_copy * jnp.arange(count, dtype=jnp.int32)
+    per_copy = TICKETS >> (count - 1).bit_length()
+    tickets = as_tickets(weights, count * per_copy)
+    drawn = draw_tickets(key) % per_copy + per_copy * jnp.arange(count, dtype=jnp.int32)
     parents = jnp.searchsorted(tickets.cumsum(dtype=jnp.int32), drawn, side="right")
     return parents, tickets / per_copy
 

@@ -98,3 +98,27 @@ def test_every_particle_is_copied_as_often_as_its_weight_is_divided():
     for first, last in [(0, 1), (1, 5000), (60_000, count)]:
         copies = ((parents >= first) & (parents < last)).sum(axis=1)
         assert np.abs(copies - np.asarray(expected[0, first:last], float).sum()).max() < 1
+
+
+def test_no_random_number_accepts_a_move_more_often_than_its_chance(monkeypatch):
+    chances = jnp.array([0, 1e-30, 2.0**-31, 1.5 * 2.0**-30, 0.25, 1])
+
+    def accepted(bits):
+        monkeypatch.setattr(jax.random, "bits", lambda *_: jnp.uint32(bits))
+        return smc.accepts(chances, KEYS[0]).tolist()
+
+    # A chance of k tickets is accepted by the draws 0, …, k − 1.
+    for bits, refused in [(0, 3), (1, 4), (2**28 - 1, 4), (2**28, 5), (2**32 - 1, 5)]:
+        assert accepted(bits) == [False] * refused + [True] * (6 - refused)
+
+
+def test_a_move_of_negligible_chance_is_refused_when_the_uniform_is_zero(monkeypatch):
+    monkeypatch.setattr(smc, "draw_tickets", lambda key: jnp.int32(0))
+    monkeypatch.setattr(jax.random, "bernoulli", lambda key, p: p > 0)
+    # Any move leaves 0, and so has a chance of about exp(−60).
+    target = smc.Target(
+        lambda key: jnp.zeros(1), lambda z: -z @ z / 2, lambda z, _: 60.0 * (z[0] != 0)
+    )
+    stages = smc.Stage(jnp.ones(1), jnp.full(1, 0.1), jnp.ones((1, 1)))
+    cloud, acceptance, _ = smc.run(target, stages, 1, count=16, key=KEYS[0])
+    assert 0 < acceptance < 1e-20 and not cloud.positions.any()

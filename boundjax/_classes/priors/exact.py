@@ -11,7 +11,8 @@ from boundjax._contracts.particles import Particles, Request
 from boundjax._contracts.protocols import Data
 from boundjax._data.targets import label_total
 from boundjax._numerics.pytrees import PyTree, Scalar
-from boundjax._numerics.rounding import epsilon, round_down, upper_sum
+from boundjax._numerics.rounding import epsilon, round_down, upper_sum, with_gradient_of
+from boundjax._sampling.smc import TICKETS, as_tickets, draw_tickets
 from boundjax.losses import Loss
 
 LEVELS = 64
@@ -74,8 +75,12 @@ class CellSampling:
         beta = _best_beta(table, len(y), loss, request) if request.beta is None else request.beta
         log_chances = _log_chances(table, beta)
         count = max(1, min(request.count, _MOST_ENTRIES // table.size))
-        picks = jax.random.categorical(key, log_chances, shape=(count, cells))
-        # The slack covers the rounding of the chances, in the logarithm and in the draw.
+        # A draw by floats would give a rare output another chance than the one that is paid for.
+        tickets = jax.vmap(as_tickets)(jnp.exp(jax.lax.stop_gradient(log_chances)))
+        drawn = draw_tickets(key, (count, cells))
+        picks = (tickets.cumsum(axis=1, dtype=jnp.int32) <= drawn[..., None]).sum(axis=-1)
+        log_chances = with_gradient_of(jnp.log(tickets / TICKETS), log_chances)
+        # The slack covers the rounding of the logarithms.
         ratios = log_chances[jnp.arange(cells), picks] + math.log(len(options))
         cost = upper_sum(ratios + (32 + len(options)) * epsilon()) + math.log(count)
         return Particles(options[picks], round_down(-cost), factors=table, sampler="exact draws")
