@@ -48,7 +48,11 @@ def outputs_of(member: ModelClass, params: PyTree, x: RawInput) -> jax.Array:
     """
     if on_host(member):
         with full_precision():
-            return jnp.asarray(unwrapped(member.apply(unpack(params), x)))
+            outputs = member.apply(unpack(params), x)
+        if isinstance(outputs, jax.Array):
+            return outputs
+        # `jnp.asarray` would compile a program for each number of rows, and keep them all.
+        return jax.device_put(np.array(unwrapped(outputs)))
     return _compiled_outputs(member, portable(member, params), x)
 
 
@@ -113,7 +117,7 @@ def row_losses(loss: Loss, outputs: jax.Array, y: jax.Array) -> jax.Array:
     low, high = loss.range
     trusted = (losses >= low) & (losses <= high)
     if loss.labels is None and jnp.issubdtype(outputs.dtype, jnp.floating):
-        trusted &= ~too_wide_for_floats(y)
+        trusted &= jnp.logical_not(too_wide_for_floats(y))
     return jnp.where(trusted, jnp.asarray(losses, float), jnp.nan)
 
 
