@@ -24,6 +24,8 @@ GPU_PYTHON ?=
 # The interpreters for `make matrix`.
 OLDEST_PYTHON ?= python3.11
 NEWER_PYTHON ?= python3.12
+# Each dependency at the lowest version that pyproject.toml allows.
+FLOORS = $(subst >=,==,$(shell sed -n '/^dependencies/,/^test/p' pyproject.toml | grep -o '[a-z-]*>=[0-9.]*'))
 
 .PHONY: demo quick test test-all gpu lint docs packaging matrix
 
@@ -54,7 +56,7 @@ packaging:
 	PYTHON=$(PYTHON) bash .ci/packaging
 
 matrix:
-	$(MAKE) test-all PYTHON=$(OLDEST_PYTHON) VENV=.venv-oldest PINS="jax==0.10.2"
+	$(MAKE) test-all PYTHON=$(OLDEST_PYTHON) VENV=.venv-oldest PINS="$(FLOORS)"
 	$(MAKE) test-all PYTHON=$(NEWER_PYTHON) VENV=.venv-0.11 PINS="jax==0.11.2"
 	rm -f .venv-newest/.test
 	$(MAKE) test-all PYTHON=$(NEWER_PYTHON) VENV=.venv-newest PINS="--upgrade jax"

@@ -58,8 +58,15 @@ def test_programs_for_old_row_counts_are_freed():
 
 
 def test_a_tpu_is_refused_and_a_program_exported_to_one_is_vacuous(monkeypatch):
-    exported = jax.export.export(jax.jit(bj.bounds.kl_inverse), platforms=["tpu"])(0.1, 0.1)
-    assert "stablehlo.case" in exported.mlir_module()
+    def exported_to(platform):
+        anywhere = [jax.export.DisabledSafetyCheck.platform()]
+        export = jax.export.export(
+            jax.jit(bj.bounds.kl_inverse), platforms=[platform], disabled_checks=anywhere
+        )
+        return export(0.0, 0.1).call(0.0, 0.1)
+
+    assert exported_to("cpu") == pytest.approx(1 - np.exp(-0.1), rel=1e-4)
+    assert exported_to("tpu") == 1
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
     with pytest.raises(RuntimeError, match="TPU"):
         bj.select([bj.Stumps()], (np.arange(9), np.arange(9) > 4))
