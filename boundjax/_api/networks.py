@@ -12,12 +12,11 @@ from boundjax._contracts.outputs import Apply, row_losses, row_outputs
 from boundjax._numerics.chunks import map_in_chunks
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.keys import library_key
-from boundjax._numerics.pytrees import PyTree, RawInput, Scalar, is_traced, without_static
+from boundjax._numerics.pytrees import PyTree, RawInput, Scalar, is_traced
 from boundjax._numerics.requirements import enforce, whole
 from boundjax._numerics.resources import DEFAULT_MEMORY, largest_array
 from boundjax._numerics.rounding import as_float, log_inverse, upper_total
-from boundjax._results.assumptions import assumptions_for
-from boundjax._sampling.gaussian import Gaussian, draw_weights
+from boundjax._sampling.gaussian import Gaussian, as_model, draw_weights
 from boundjax._sampling.gaussian_forward import sampled_forward
 from boundjax.bounds import (
     Certificate,
@@ -49,6 +48,7 @@ def certify_gaussian(
     labels: RawInput = None,
     q: Scalar = 1.0,
     memory: int = DEFAULT_MEMORY,
+    repeats: str = "auto",
 ) -> Certificate:
     """Certify a stochastic network, which draws new weights from `posterior` for each prediction.
 
@@ -58,7 +58,8 @@ def certify_gaussian(
     one random number for each output rather than one for each weight.
 
     Args:
-        apply: `apply(weights, x) -> outputs`, for a batch of rows.
+        apply: `apply(weights, x) -> outputs`, for a batch of rows, each on its own. Flax NNX and
+            Equinox modules reach it in evaluation mode.
         posterior: The trained Gaussian; it may depend on the rows in any way.
         prior: A Gaussian over the same weights that does not depend on these rows.
         data: The certifying rows `(x, y)`, or a `Split`, whose `certify` rows are used.
@@ -70,6 +71,7 @@ def certify_gaussian(
         q: This call's share of `delta`, if you make several calls on these rows. The shares must
             sum to at most 1. The cost is included in the certificate's `inputs["kl"]`.
         memory: Roughly how many bytes of scratch space to use. The draws do not depend on it.
+        repeats: As for `select`.
 
     Returns:
         A `Certificate` of the true risk, averaged over draws of the weights.
@@ -85,11 +87,15 @@ def certify_gaussian(
     enforce([whole("memory", memory)])
     if passes is not None:
         enforce([whole("passes", passes, 1, MAX_PASSES)])
-    inputs = checked_inputs(apply, posterior, prior, data, loss, labels, delta, q)
-    passes = passes or -(-DEFAULT_DRAWS // len(inputs.y))
-    mean = _sampled_mean(inputs, library_key(key, "gaussian passes"), passes, memory)
-    certificate = _of_mean_risk(mean, posterior.kl(prior), passes, _setting(inputs))
-    return certificate.assuming(*assumptions_for(inputs.loss, [apply]))
+    inputs = checked_inputs(apply, posterior, prior, data, loss, labels, delta, q, repeats)
+    key, kl = library_key(key, "gaussian passes"), posterior.kl(prior)
+
+    def certify(inputs: Inputs) -> Certificate:
+        count = passes or -(-DEFAULT_DRAWS // len(inputs.y))
+        mean = _sampled_mean(inputs, key, count, memory)
+        return _of_mean_risk(mean, kl, count, _setting(inputs))
+
+    return inputs.under_both_readings(certify)
 
 
 def certify_draw(
@@ -103,6 +109,7 @@ def certify_draw(
     key: jax.Array | None = None,
     labels: RawInput = None,
     q: Scalar = 1.0,
+    repeats: str = "auto",
 ) -> tuple[PyTree, Certificate]:
     """Draw one network from `posterior`, and certify that ordinary, deterministic model.
 
@@ -115,7 +122,7 @@ def certify_draw(
     `jax.default_matmul_precision("highest")`, or the outputs may differ from the certified ones.
 
     Returns:
-        The weights, and their certificate.
+        The weights, with any modules in evaluation mode, and their certificate.
 
     >>> x = jnp.linspace(-1, 1, 1000)[:, None]
     >>> posterior, prior = bj.Gaussian(jnp.array([3.0]), 0.0), bj.Gaussian(jnp.zeros(1), 0.0)
@@ -125,14 +132,15 @@ def certify_draw(
     >>> weights.shape, bool(certificate.bound < 0.03)
     ((1,), True)
     """
-    inputs = checked_inputs(apply, posterior, prior, data, loss, labels, delta, q)
+    inputs = checked_inputs(apply, posterior, prior, data, loss, labels, delta, q, repeats)
     posterior, prior = inputs.posterior, inputs.prior
     weights = draw_weights(posterior, _own_key(posterior, library_key(key, "gaussian draw")))
     # Under jit, the barrier makes the weights that are scored the very ones that are returned.
     weights = jax.lax.optimization_barrier(weights) if is_traced(weights) else weights
     cost = posterior.log_density_ratio(prior, weights)
-    certificate = _of_draw(_mean_loss(inputs, weights), cost, _setting(inputs))
-    return without_static(weights), certificate.assuming(*assumptions_for(inputs.loss, [apply]))
+    return as_model(weights), inputs.under_both_readings(
+        lambda inputs: _of_draw(_mean_loss(inputs, weights), cost, _setting(inputs))
+    )
 
 
 @compiled()
