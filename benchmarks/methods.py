@@ -7,7 +7,6 @@ and `Gibbs` get only its linear class. Squared errors are divided by the target'
 """
 
 import argparse
-import warnings
 from pathlib import Path
 
 from small_tables import measure, tables
@@ -41,7 +40,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     folder = parser.parse_args().data
-    warnings.filterwarnings("ignore", ".* are copies of other rows")
 
     print("| table |", " | ".join(METHODS), "|\n|---|" + "--:|" * len(METHODS))
     for name, table in (tables(folder, "f") | tables(folder, "i")).items():

@@ -8,7 +8,6 @@ else a fifth of them all, are test rows.
 
 import argparse
 import time
-import warnings
 from pathlib import Path
 
 import jax
@@ -112,7 +111,6 @@ def main() -> None:
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
-    warnings.filterwarnings("ignore", ".* are copies of other rows")
     for name in [arguments.only] if arguments.only else parts:
         print(f"\n{name}")
         parts[name](arguments.data, arguments.seeds)

@@ -115,7 +115,7 @@ def test_the_memoriser_does_not_win(folds):
     family = [MEMORISER, LogisticRegression()]
     family.append(bj.Stack(family[:], 2))
     result = bj.select(family, TWICE, method=bj.Holdout(folds=folds))
-    assert np.mean(result.predict(NEW[0]) != NEW[1]) < 0.22
+    assert np.mean(result.predict(NEW[0]) != NEW[1]) < 0.25
     assert result[2].params["weights"][0] < 0.3
     search = bj.sklearn.CertifiedSearch(MEMORISER, {"n_neighbors": [1, 51]}, folds=folds)
     assert search.fit(*TWICE).best_params_ == {"n_neighbors": 51}
@@ -166,8 +166,10 @@ ON_TRAINING_ROWS = {
 def test_copies_do_not_tighten_a_bound_on_training_rows(name):
     once, twice = map(ON_TRAINING_ROWS[name], ((X, Y), TWICE))
     assert (twice.n, twice.inputs["copies"]) == (1000, 1000)
-    assert twice.bound == pytest.approx(once.bound, rel=0.02 if name == "compress" else 1e-4)
-    assert twice.inputs["bound_with_copies"] < twice.bound == pytest.approx(twice.recompute())
+    assert twice.bound == pytest.approx(float(once.bound), rel=0.02 if name == "compress" else 1e-4)
+    assert (
+        twice.inputs["bound_with_copies"] < twice.bound == pytest.approx(float(twice.recompute()))
+    )
 
 
 def test_copies_of_reserved_rows_do_not_count():

@@ -89,12 +89,12 @@ def test_the_excess_is_the_same_under_jit_and_follows_the_groups():
     data, family = with_outliers(), [bj.Ridge(0.1)]
     plain = bj.select(family, data)
     assert jax.jit(lambda data: bj.select(family, data).bound)(data) == pytest.approx(
-        plain.bound, 1e-4
+        float(plain.bound), 1e-4
     )
     groups = np.r_[:300, 300 + np.arange(297) // 33, 400:403]
     # Each outlier is one of 12 groups, and no longer one of 300 rows.
     excess = bj.select(family, data, groups=groups).certificate.terms["clipping"]
-    assert excess == pytest.approx(plain.certificate.terms["clipping"] * 300 / 12, rel=1e-2)
+    assert excess == pytest.approx(float(plain.certificate.terms["clipping"]) * 300 / 12, rel=1e-2)
 
 
 def test_a_range_of_the_users_adds_nothing_and_must_hold_most_targets():

@@ -58,7 +58,8 @@ LOSERS = {
 @pytest.mark.parametrize("name", LOSERS)
 def test_a_loser_that_holds_rows_is_saved_only_on_request(name, tmp_path):
     family = {"line": bj.Logistic(0.1), "stump": bj.Stumps(), name: LOSERS[name]}
-    result, path = bj.select(family, (X, Y), [0.9, 0.1, 1e-9]), tmp_path / "result.bjx"
+    prior = {"line": 0.9, "stump": 0.09, name: 1e-9}
+    result, path = bj.select(family, (X, Y), prior), tmp_path / "result.bjx"
     result.save(path)
     assert leaked(path.read_bytes()) == 0
     for loaded in (bj.load(path), bj.load(path, family)):
@@ -78,7 +79,7 @@ def test_an_estimator_pickles_only_its_winner():
     refusing = make_pipeline(OneHotEncoder(), LogisticRegression())
     grid = {"logisticregression": [LogisticRegression(), KNeighborsClassifier(200)]}
     losers = [KNeighborsClassifier(200), KERNEL]
-    with pytest.warns(RuntimeWarning, match="secret"):
+    with pytest.warns(RuntimeWarning, match="unknown categories"):
         failing = bj.sklearn.CertifiedClassifier([pipeline, refusing]).fit(TABLE, Y)
     for model in (
         failing,
