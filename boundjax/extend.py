@@ -26,7 +26,7 @@ from boundjax._contracts.protocols import (
     Shapeable,
     SharesWork,
 )
-from boundjax._data.problem import Problem, Task
+from boundjax._fitting.problem import Problem, Task
 from boundjax._fitting.runs import Runs, run_classes
 from boundjax._methods.method import Method, Outcome
 from boundjax._numerics.exports import publish

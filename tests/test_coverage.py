@@ -8,7 +8,7 @@ import boundjax as bj
 from benchmarks.coverage_suite import all_cells, loss_cells, selection_cells
 from benchmarks.coverage_suite.trials import Cell, run
 from boundjax._api import certify as external
-from boundjax._data import problem
+from boundjax._data import reading
 from boundjax._methods import srm
 
 
@@ -54,10 +54,10 @@ def test_a_dropped_factor_two_is_caught(sabotage):
 
 
 def test_counting_reserved_rows_is_caught(sabotage):
-    honest = problem.random_split
+    honest = reading.random_split
 
     def counting_all(rows, share, key, groups):
         return honest(rows, share, key)[0], np.arange(rows)
 
-    sabotage(problem, "random_split", counting_all)
+    sabotage(reading, "random_split", counting_all)
     assert run(selection_cells.MEMORISED, 50).sound.refuted

@@ -17,15 +17,13 @@ from boundjax._contracts.protocols import ModelClass
 from boundjax._data.copies import IF_REAL
 from boundjax._data.features import Features
 from boundjax._data.losses import unit_losses
-from boundjax._data.problem import Problem
 from boundjax._data.tables import take_rows
-from boundjax._fitting.batches import stack
-from boundjax._fitting.runs import statuses_before_fitting
+from boundjax._fitting.problem import Problem
 from boundjax._methods.method import Method, Outcome
-from boundjax._methods.validation import observed, without_copies
+from boundjax._methods.validation import observed
 from boundjax._numerics.messages import error_text, printable, warn
 from boundjax._numerics.pytrees import Array, PyTree, defining_class, is_ours, is_traced
-from boundjax._numerics.status import Status, first_fault
+from boundjax._numerics.status import Status, first_fault, joined
 from boundjax._results.assumptions import assumptions_for
 from boundjax._results.comparison import Comparison
 from boundjax._results.guards import Guard, WitnessGuard, guard_for, single_guards
@@ -62,7 +60,7 @@ class Interrupted(KeyboardInterrupt):
 def assemble(problem: Problem, method: Method, outcome: Outcome) -> Selection:
     """Void every class that must not be certified, whatever the method says, and then choose."""
     problem = outcome._solved or problem
-    counted = problem._counted
+    counted = problem._certify.counted
     if counted is not None and "copies" not in outcome.certificates.inputs:
         raise ValueError(
             f"The table holds copied rows, which {type(method).__name__} does not allow for. Drop "
@@ -74,11 +72,9 @@ def assemble(problem: Problem, method: Method, outcome: Outcome) -> Selection:
     rescores = is_ours(type(method))
     guard = functools.partial(_guard, problem, outcome, rescores=rescores)
     guards, errors = zip(*itertools.starmap(guard, enumerate(fits)), strict=True)
-    statuses = [
-        first_fault((given == Status.OK, given), (error is None, Status.FIT_FAILED))
-        for given, error in zip(statuses_before_fitting(problem), errors, strict=True)
-    ]
-    certificates = outcome.certificates.voided(stack(*statuses))
+    has_model = np.array([error is None for error in errors])
+    status = joined(problem._statuses, first_fault((has_model, Status.FIT_FAILED)))
+    certificates = outcome.certificates.voided(status)
     certificates = certificates.assuming(
         *assumptions_for(loss, classes, problem._measure), *problem.assumptions
     )
@@ -100,7 +96,7 @@ def assemble(problem: Problem, method: Method, outcome: Outcome) -> Selection:
         result,
         certifying_rows=take_rows(positions, counted),
         total_rows=rows + (0 if problem.task.fit is None else len(problem.task.fit[1])),
-        notes=outcome._notes + (() if method._retrains else training_notes(problem, outcome)),
+        notes=outcome._notes + (() if method.retrains else training_notes(problem, outcome)),
         _measure=problem._measure,
         _seen=problem._seen,
     )
@@ -191,11 +187,12 @@ def _refuse_overwritten(
     (x, y), loss = problem.task_for(member).certify, problem.task.loss
     reading = Reading.of(problem._measure, loss)
     values, _ = read_outputs(reading, loss, outputs_of(member, params, x), y)
-    values, problem = take_rows(values, problem._counted), without_copies(problem)
+    rows = problem._certify
+    values, rows = take_rows(values, rows.counted), rows.take(rows.counted)
     if problem._measure is None:
-        risk = np.mean(np.asarray(unit_losses(values, problem._extras.groups, *loss.range), float))
+        risk = np.mean(np.asarray(unit_losses(values, rows.groups, *loss.range), float))
     else:
-        risk = problem._measure.certify(observed(problem, values), delta=0.5, q=1.0).empirical
+        risk = problem._measure.certify(observed(problem, rows, values), delta=0.5, q=1.0).empirical
     span = certificate.high - certificate.low
     slack = 1e-4 * (span if np.isfinite(span) else certificate.empirical)
     if certificate.status == Status.OK and risk > certificate.empirical + slack:

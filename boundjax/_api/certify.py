@@ -13,7 +13,6 @@ from boundjax._data.arrays import checked_shape
 from boundjax._data.extras import read_groups
 from boundjax._data.losses import padded_losses, reversed_scale, unit_losses
 from boundjax._data.tables import as_array, as_table, most_telling, refuse_reordered
-from boundjax._fitting.batches import stack
 from boundjax._methods.method import Outcome
 from boundjax._methods.validation import (
     INEQUALITIES,
@@ -22,7 +21,7 @@ from boundjax._methods.validation import (
 )
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.integers import unwrapped
-from boundjax._numerics.pytrees import Array, RawInput, Scalar, is_traced
+from boundjax._numerics.pytrees import Array, RawInput, Scalar, is_traced, stack
 from boundjax._numerics.requirements import enforce, one_of, ordered, probability, safe_width
 from boundjax._numerics.settings import float_dtype
 from boundjax._numerics.status import first_fault

@@ -10,6 +10,7 @@ import numpy as np
 from boundjax._api.matrices import rademacher_finite
 from boundjax._api.select import build_problem, select
 from boundjax._classes.learner import as_model_class
+from boundjax._contracts.candidate import Candidate
 from boundjax._contracts.capabilities import (
     aligned,
     can,
@@ -36,9 +37,9 @@ from boundjax._contracts.protocols import (
     TakesPrior,
 )
 from boundjax._data.features import batch_fault, first_rows, share_changed_by_batch
-from boundjax._data.problem import Task
 from boundjax._data.tables import row_count
 from boundjax._fitting.batches import run_one
+from boundjax._fitting.problem import Task
 from boundjax._methods.gibbs import Gibbs
 from boundjax._methods.holdout import Holdout
 from boundjax._methods.method import Method
@@ -164,7 +165,7 @@ def _fitted(member: ModelClass, task: Task, y: jax.Array | None = None) -> PyTre
     """The model that `SRM` would fit to the certifying rows, or to other targets for them."""
     data = task.certify[0], task.certify[1] if y is None else y
     params = member.fit(data, loss=task.loss, key=task.key)
-    return member.project(params, loss=task.loss) if can(member, Climbable) else params
+    return Candidate(member).project(params, loss=task.loss)
 
 
 def _check_fit(member: ModelClass, task: Task) -> PyTree:

@@ -7,13 +7,12 @@ from boundjax._contracts.capabilities import on_host, takes_raw_rows
 from boundjax._contracts.clipping import hidden_losses, is_clipped
 from boundjax._contracts.outputs import outputs_of
 from boundjax._contracts.protocols import ModelClass
-from boundjax._data.problem import Problem
 from boundjax._data.tables import take_rows
-from boundjax._fitting.batches import stack
+from boundjax._fitting.problem import Problem
 from boundjax._methods.choice import row_shares
 from boundjax._methods.method import Outcome
 from boundjax._numerics.padding import padded_length
-from boundjax._numerics.pytrees import PyTree, Scalar, array_module, is_traced, under_jit
+from boundjax._numerics.pytrees import PyTree, Scalar, array_module, is_traced, stack, under_jit
 from boundjax._numerics.settings import float_dtype
 from boundjax.bounds import Certificate, allowing_for_clipping
 from boundjax.losses import ClippedLoss
@@ -28,7 +27,7 @@ def with_clipping(problem: Problem, outcome: Outcome) -> Certificate:
         or "clipped_rows" in certificates.inputs
     ):
         return certificates
-    y, shares = problem.task.certify[1], row_shares(problem)
+    y, shares = problem.task.certify[1], row_shares(problem._certify)
     xp = jnp if under_jit() else array_module(y, loss, shares)
     clipped = is_clipped(loss, xp.asarray(y)) & (shares > 0)
     rows = np.arange(len(y)) if is_traced(clipped) else np.flatnonzero(clipped)

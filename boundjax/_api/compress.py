@@ -7,19 +7,18 @@ from boundjax._api.objective import read_for_model
 from boundjax._classes.parametric import as_it_predicts
 from boundjax._contracts.family import Family
 from boundjax._contracts.protocols import ModelClass
-from boundjax._data.copies import find_copies
 from boundjax._data.estimators import earlier_fits
 from boundjax._data.features import Features
-from boundjax._data.problem import Problem, Task
+from boundjax._data.reading import with_counted
 from boundjax._data.seen import SeenRows
-from boundjax._data.split import Split, read_pairs
+from boundjax._data.split import Split
 from boundjax._data.tables import column_names
-from boundjax._fitting.batches import stack
+from boundjax._fitting.problem import Problem, Task
 from boundjax._fitting.runs import run_classes
 from boundjax._methods.occam import Occam, certify_codes, round_and_score
 from boundjax._numerics.keys import library_key
 from boundjax._numerics.packing import pack
-from boundjax._numerics.pytrees import PyTree, RawInput, Scalar
+from boundjax._numerics.pytrees import PyTree, RawInput, Scalar, stack
 from boundjax._results.selection import Selection
 from boundjax._sampling.gaussian import hide_settings
 from boundjax.losses import Loss
@@ -69,9 +68,9 @@ def compress(
     sample = read_for_model(
         model_class, params, data, method, loss=loss, labels=labels, q=q, delta=delta
     )
-    copies = find_copies(read_pairs(data), repeats)
     x, y = map(jax.device_put, sample.data)
-    task = Task(None, (x, y), sample.loss, delta, library_key(None, "classes"))
+    rows = with_counted(sample, data, repeats).replace(x, y)
+    task = Task(None, rows, sample.loss, delta, library_key(None, "classes"))
     given = (data.certify if isinstance(data, Split) else data)[0]
     problem = Problem(
         family,
@@ -85,13 +84,12 @@ def compress(
         assumptions=earlier_fits(
             {family.names[0]: model_class}, is_own_split=isinstance(data, Split)
         ),
-        _copies=copies,
-        _seen=SeenRows([given], copies is not None, repeats),
+        _seen=SeenRows([given], rows.originals is not None, repeats),
     )
     # Settings must stay Python values, and only `pack` keeps those from being traced.
     model = params if hide_settings(params) is params else pack(params)
     return assemble(
         problem,
         method,
-        certify_codes(problem, run_classes(problem, round_and_score, model, problem._counted)),
+        certify_codes(problem, run_classes(problem, round_and_score, model)),
     )

@@ -16,6 +16,7 @@ from boundjax._contracts.capabilities import requirements_of, reserve_of
 from boundjax._contracts.family import Family
 from boundjax._contracts.protocols import Member, ModelClass
 from boundjax._data.estimators import earlier_fits
+from boundjax._data.rows import Rows
 from boundjax._data.split import Split
 from boundjax._methods.choice import SCALED_RULE, scaled_criterion
 from boundjax._methods.gibbs import Gibbs
@@ -92,10 +93,10 @@ def select_countable(
         block, data, prior.weight(np.arange(len(block))), method, loss=loss, key=key, **options
     )
 
-    if problem._copies is not None:  # Folds would move q among the classes of each block.
-        problem = dataclasses.replace(
-            problem, _copies=problem._copies._replace(is_seen_in_fit=False)
-        )
+    if problem.task.fit is not None and problem._fit.groups is None:
+        # Copies would call for folds, which would move q among the classes of each block.
+        task = dataclasses.replace(problem.task, fit=Rows(problem._fit, together=None))
+        problem = dataclasses.replace(problem, task=task)
 
     members: list[ModelClass] = []
     outcomes: list[Outcome] = []

@@ -10,9 +10,9 @@ import numpy as np
 from boundjax._contracts.family import Family
 from boundjax._contracts.outputs import Apply
 from boundjax._data.arrays import as_features
-from boundjax._data.copies import both_readings, certify_both, counted_rows, find_copies
-from boundjax._data.problem import read_sample
-from boundjax._data.split import read_pairs
+from boundjax._data.copies import certify_both
+from boundjax._data.reading import read_sample, with_counted
+from boundjax._data.rows import Rows
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.packing import is_traceable
 from boundjax._numerics.pytrees import (
@@ -66,9 +66,9 @@ class Inputs:
 
     def under_both_readings(self, certify: Callable[["Inputs"], Certificate]) -> Certificate:
         """Certify on all the rows, and again without any copies among them."""
-        rows = both_readings((self.x, self.y), self.counted)
-        each = [dataclasses.replace(self, x=x, y=y, counted=None) for x, y in rows]
-        both = certify_both(len(self.y), self.counted, each, lambda inputs, _: certify(inputs))
+        rows = Rows((self.x, self.y), counted=self.counted)
+        each = [dataclasses.replace(self, x=x, y=y, counted=None) for x, y in rows.readings()]
+        both = certify_both(rows, each, lambda inputs, _: certify(inputs))
         return both.assuming(*assumptions_for(self.loss, [self.apply]))
 
     def outputs(self, weights: PyTree, x: jax.Array) -> jax.Array:
@@ -118,7 +118,7 @@ def checked_inputs(
         (gaussians_valid, Status.BAD_COMPLEXITY),
         (enforce([(apart, _IN_TRAINING_MODE)]), Status.BAD_LOSSES),
     )
-    counted = counted_rows(find_copies(read_pairs(data), repeats))
+    counted = with_counted(sample, data, repeats).counted
     return Inputs(apply, posterior, prior, *sample.data, sample.loss, delta, q, status, counted)
 
 

@@ -3,10 +3,10 @@
 import jax
 import jax.numpy as jnp
 
-from boundjax._contracts.capabilities import can
+from boundjax._contracts.candidate import Candidate
 from boundjax._contracts.outputs import outputs_of, row_losses
-from boundjax._contracts.protocols import Climbable, HasOwnObjective, ModelClass
-from boundjax._data.problem import Problem, Task
+from boundjax._contracts.protocols import ModelClass
+from boundjax._fitting.problem import Problem, Task
 from boundjax._methods.method import Outcome
 from boundjax._numerics.compiling import compiled, holds_users_code
 from boundjax._numerics.pytrees import PyTree, is_traced, under_jit
@@ -18,10 +18,10 @@ def training_notes(problem: Problem, outcome: Outcome) -> tuple[str, ...]:
     notes, loss = [], type(problem.task.loss).__name__
     models = zip(problem.family.names, outcome.classes, outcome.fits, strict=True)
     for name, member, params in (model for model in models if model[2] is not None):
-        if can(member, HasOwnObjective):
-            if objective := member.trains_on(problem.task.loss):
+        if (candidate := Candidate(member)).trains_on:
+            if objective := candidate.trains_on(problem.task.loss):
                 notes.append(f"{name} was trained on {objective}, and not on {loss}.")
-        elif can(member, Climbable) and _is_stuck(member, params, problem.task_for(member)):
+        elif candidate.initial_params and _is_stuck(member, params, problem.task_for(member)):
             notes.append(
                 f"{name} may not have trained, as {loss} has no slope on many of the rows that it "
                 "gets wrong. Give the loss a surrogate that has one."

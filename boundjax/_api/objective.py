@@ -11,6 +11,7 @@ from boundjax._classes.normed import lipschitz_envelope
 from boundjax._classes.parametric import as_it_predicts
 from boundjax._compression.layout import Layout
 from boundjax._compression.training import smooth_nats
+from boundjax._contracts.candidate import Candidate
 from boundjax._contracts.capabilities import (
     can,
     on_host,
@@ -18,13 +19,13 @@ from boundjax._contracts.capabilities import (
     reserve_of,
 )
 from boundjax._contracts.family import Family, describe
-from boundjax._contracts.protocols import CoversAnyNorm, Data, HasCapacity, HasSuprema, ModelClass
-from boundjax._data.copies import both_readings, certify_both, counted_rows, find_copies
+from boundjax._contracts.protocols import Data, HasCapacity, ModelClass
+from boundjax._data.copies import certify_both
 from boundjax._data.estimators import earlier_fits
-from boundjax._data.problem import Sample, read_sample
-from boundjax._data.split import Split, read_pairs
+from boundjax._data.reading import Sample, read_sample, with_counted
+from boundjax._data.split import Split
 from boundjax._methods.method import Method
-from boundjax._methods.occam import Occam, coded_part
+from boundjax._methods.occam import Occam
 from boundjax._methods.srm import RAMP_NOTE, SRM, SignDraws, certify_measurements, measure
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.keys import library_key
@@ -32,7 +33,7 @@ from boundjax._numerics.packing import is_float, pack, unpack
 from boundjax._numerics.pytrees import PyTree, RawInput, Scalar, is_traced
 from boundjax._numerics.requirements import enforce, one_of, positive, probability
 from boundjax._numerics.settings import full_precision
-from boundjax._numerics.status import first_fault
+from boundjax._numerics.status import first_fault, joined
 from boundjax._results.assumptions import assumptions_for
 from boundjax._results.selection import entry
 from boundjax._sampling.gaussian import hide_settings
@@ -164,22 +165,21 @@ def certify_params(
     >>> bool(bj.certify_params(bj.Logistic(1.0), params, (x, x[:, 0] > 0)).bound < 0.35)
     True
     """
-    if can(model_class, HasSuprema):
+    if Candidate(model_class).suprema:
         raise ValueError(
             f"certify_params cannot check that params lie in {describe(model_class)}. "
             "Use bj.select with method=bj.SRM(), which finds that class's exact minimiser."
         )
-    rows, loss, status = read_for_model(
+    _, loss, status = sample = read_for_model(
         model_class, params, data, SRM(), loss=loss, labels=labels, q=q, delta=delta
     )
     fitted = earlier_fits(
         {describe(model_class): model_class}, is_own_split=isinstance(data, Split)
     )
-    counted = counted_rows(find_copies(read_pairs(data), repeats))
+    rows = with_counted(sample, data, repeats)
     certificate = certify_both(
-        len(rows[1]),
-        counted,
-        both_readings(rows, counted),
+        rows,
+        rows.readings(),
         lambda rows, _: _certify(model_class, pack(params), rows, loss, status, q, delta),
     )
     if not is_traced(certificate.status) and certificate.status != Status.OK:
@@ -234,7 +234,7 @@ def _description_terms(
     delta: Scalar,
     scale: Scalar,
 ) -> tuple[jax.Array, jax.Array]:
-    params, centre = coded_part(member, unpack(packed))
+    params, centre = Candidate(member).coded_part(unpack(packed))
     nats = smooth_nats(Layout(params, centre).offsets(params), scale) - jnp.log(q) - jnp.log(delta)
     low, high = sample.loss.range
     return _with_risk((high - low) * jnp.sqrt(nats / (2 * rows)), member, params, sample)
@@ -288,10 +288,8 @@ def read_for_model(
             "trained on bj.objective(..., complexity='description'), and certified by bj.compress."
         )
     refuse_unusable(family, method, sample.loss)
-    status = first_fault(
-        (sample.status == Status.OK, sample.status),
-        (enforce(requirements_of(member)), Status.BAD_HYPERPARAMETER),
-    )
+    own = first_fault((enforce(requirements_of(member)), Status.BAD_HYPERPARAMETER))
+    status = joined(sample.status, own)
     return sample._replace(status=status)
 
 
@@ -319,8 +317,8 @@ def _rademacher_terms(
     sampling: SignDraws,
 ) -> tuple[jax.Array, jax.Array]:
     (data, loss, _), params = sample, unpack(packed)
-    if can(member, HasSuprema):
-        complexity: Scalar = member.suprema(data, loss=loss, **sampling.options).mean
+    if suprema := Candidate(member).suprema:
+        complexity: Scalar = suprema(data, loss=loss, **sampling.options).mean
         draws: float = sampling.draws
     else:
         loss = lipschitz_envelope(loss)
@@ -346,11 +344,8 @@ def _certify(
     q: Scalar,
     delta: Scalar,
 ) -> Certificate:
-    bound = (
-        member.covering_capacity
-        if can(member, CoversAnyNorm)
-        else cast(HasCapacity, member).capacity
-    )
+    bound = Candidate(member).covering_capacity
+    assert bound is not None
     with full_precision():
         measured = measure(member, packed, data, bound(unpack(packed), data, loss=loss))
     status = jnp.where((q >= 0) & (q <= 1), status, Status.BAD_PRIOR)

@@ -13,7 +13,7 @@ from boundjax._contracts.outputs import losses_of
 from boundjax._data.arrays import as_targets, as_values
 from boundjax._data.extras import read_extras, read_scoring, refuse_misaligned
 from boundjax._data.predictions import as_outputs, in_label_order, unnormalised
-from boundjax._data.problem import read_sample
+from boundjax._data.reading import read_sample
 from boundjax._data.tables import most_telling, refuse_reordered, row_count
 from boundjax._data.targets import MAX_LABELS, with_labels
 from boundjax._numerics.labels import UNKNOWN, Labels

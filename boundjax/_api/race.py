@@ -9,10 +9,9 @@ import numpy as np
 from boundjax._api.assembly import Interrupted
 from boundjax._contracts.family import checked_names, resolve_weights
 from boundjax._data.arrays import MAX_ROWS
-from boundjax._fitting.runs import progress_bar
 from boundjax._methods.racing import Race, Rules
 from boundjax._numerics.keys import library_key
-from boundjax._numerics.messages import error_text, printable
+from boundjax._numerics.messages import error_text, printable, progress_bar
 from boundjax._numerics.pytrees import RawInput, under_jit
 from boundjax._numerics.requirements import (
     enforce,

@@ -1,7 +1,6 @@
 """The Rademacher complexity of any model class."""
 
 import dataclasses
-from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -9,20 +8,16 @@ import jax.numpy as jnp
 from boundjax._classes.learner import as_model_class
 from boundjax._classes.normed import Normed, contracted, lipschitz_envelope
 from boundjax._classes.scaling import output_units
-from boundjax._contracts.capabilities import can, innermost, missing_for, on_host
+from boundjax._contracts.candidate import Candidate
+from boundjax._contracts.capabilities import innermost, missing_for, on_host
 from boundjax._contracts.complexity import Complexity
 from boundjax._contracts.family import Family
 from boundjax._contracts.protocols import (
-    Climbable,
     Data,
-    HasCapacity,
-    HasScoreSuprema,
-    HasSuprema,
     Member,
 )
-from boundjax._data.problem import Task, prepare
 from boundjax._fitting.batches import run_one
-from boundjax._fitting.runs import statuses_before_fitting
+from boundjax._fitting.problem import Task, posed
 from boundjax._methods.srm import SignDraws
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.keys import library_key
@@ -103,7 +98,7 @@ def rademacher(
     """
     family = Family([as_model_class(model_class)])
     (member,), (name,) = family.members, family.names
-    problem = prepare(
+    problem = posed(
         family,
         data,
         fit_share=lambda wanted: wanted,
@@ -112,19 +107,19 @@ def rademacher(
         labels=labels,
         key=key,
     )
-    task = problem.task
+    task, candidate = problem.task_for(member), Candidate(member)
     check_request(len(task.certify[1]), draws, resources_for(memory, mesh))
     if ascent is not None:
         settings = [whole("steps", ascent.steps), whole("restarts", ascent.restarts)]
         enforce([*settings, positive("learning_rate", ascent.learning_rate)], "ascent")
     lack = missing_for(member, "fit", task.loss)
-    if not can(member, Climbable):
+    if candidate.initial_params is None:
         lack = lack or missing_for(member, "complexity", task.loss)
-        if ascent is not None or not (can(member, HasSuprema) or can(member, HasCapacity)):
+        if ascent is not None or not (candidate.suprema or candidate.capacity):
             lack = lack or "the methods initial_params and project, which gradient ascent needs"
     if lack:
         raise ValueError(f"rademacher cannot use {name}, which lacks {lack}.")
-    sound = statuses_before_fitting(problem)[0] == Status.OK
+    sound = problem._statuses[0] == Status.OK
     sampling = SignDraws(library_key(key, "signs"), draws, memory, mesh)
     work = _estimate if on_host(member) else _compiled_estimate
     return work(member, task, sampling, ascent, sound)
@@ -146,10 +141,10 @@ def _complexity_of(
     member: PyTree, task: Task, sampling: SignDraws, ascent: Ascent | None
 ) -> Complexity:
     member, x = innermost(member, task.certify[0])
-    data, loss = (x, task.certify[1]), task.loss
-    if ascent is None and can(member, HasSuprema):
+    data, loss, candidate = (x, task.certify[1]), task.loss, Candidate(member)
+    if ascent is None and candidate.suprema:
         return member.suprema(data, loss=loss, **sampling.options)
-    if not can(member, Climbable):
+    if candidate.initial_params is None:
         upper = member.capacity(None, data, loss=loss).complexity
         return Complexity(jnp.full(sampling.draws, upper), kind="upper", upper=upper)
 
@@ -157,8 +152,8 @@ def _complexity_of(
     if _has_fixed_bound(member, loss):
         loss = lipschitz_envelope(loss)
         some = member.project(member.initial_params(data, loss=loss, key=task.key), loss=loss)
-        upper = cast(HasCapacity, member).capacity(some, data, loss=loss).complexity
-    if upper is None or ascent is not None or not can(member, HasScoreSuprema):
+        upper = member.capacity(some, data, loss=loss).complexity
+    if upper is None or ascent is not None or candidate.score_suprema is None:
         found = _climb(member, data, loss, task.key, sampling, ascent or Ascent())
         return dataclasses.replace(found, upper=upper)
     if loss.width > 1:
@@ -174,7 +169,7 @@ def _has_fixed_bound(member: PyTree, loss: Loss) -> bool:
     """Whether one bound covers the whole class, and not only the models of some norm."""
     lack = missing_for(member, "complexity", loss)
     holds_any_norm = isinstance(member, Normed) and member.fixed_radius is None
-    return can(member, HasCapacity) and not lack and not holds_any_norm
+    return bool(Candidate(member).capacity) and not lack and not holds_any_norm
 
 
 def _climb(

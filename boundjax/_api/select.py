@@ -12,9 +12,9 @@ from boundjax._contracts.family import Family, as_family
 from boundjax._contracts.protocols import FamilyLike
 from boundjax._data.estimators import earlier_fits
 from boundjax._data.extras import read_scoring, refuse_misaligned
-from boundjax._data.problem import Problem, prepare
 from boundjax._data.split import Split
 from boundjax._data.targets import loss_for_measure
+from boundjax._fitting.problem import Problem, posed
 from boundjax._methods.gibbs import Gibbs
 from boundjax._methods.holdout import Holdout
 from boundjax._methods.method import Method
@@ -146,7 +146,7 @@ def build_problem(
         )
     refuse_tpu()
     named = as_family(family, prior)
-    family = Family((method._adapted(as_model_class(member)) for member in named), named.names)
+    family = Family((method.adapted(as_model_class(member)) for member in named), named.names)
     scoring = read_scoring(measure, groups, weights, max_weight)
     sides = (data.fit, data.certify) if isinstance(data, Split) else (data,)
     refuse_misaligned(
@@ -160,7 +160,7 @@ def build_problem(
     enforce(method.requirements(loss), type(method).__name__)
     if any(map(takes_raw_rows, family)) and (under_jit() or is_traced(data, options["key"])):
         raise TypeError("A Learner cannot run under jit. Call select outside jit.")
-    problem = prepare(
+    problem = posed(
         family,
         data,
         prior,
@@ -185,7 +185,7 @@ def refuse_unusable(family: Family, method: Method, loss: Loss) -> None:
             usable = [
                 spelling
                 for spelling, other in BUILT_IN_METHODS.items()
-                if other.obstacle(other._adapted(member), loss) is None
+                if other.obstacle(other.adapted(member), loss) is None
             ]
             remedy = f"It works with {' or '.join(usable)}." if usable else "Change it or the loss."
             fault = f"{type(method).__name__} cannot use {name}, which lacks {lack}."

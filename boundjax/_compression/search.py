@@ -18,7 +18,7 @@ from boundjax._compression.code import MAX_EXPONENT, MAX_LEVEL, code_nats, step_
 from boundjax._compression.layout import Layout
 from boundjax._contracts.outputs import Apply, row_losses, row_outputs
 from boundjax._contracts.protocols import Data
-from boundjax._data.problem import Task
+from boundjax._fitting.problem import Task
 from boundjax._numerics.chunks import map_in_chunks
 from boundjax._numerics.interrupts import repeat
 from boundjax._numerics.packing import pack

@@ -153,7 +153,7 @@ class HasCodedPart(ModelClass, Protocol):
 
 
 class TakesPadding(ModelClass, Protocol):
-    """A built-in class that leaves out the padding of `Padded` rows."""
+    """A built-in class that leaves out the padding of `Rows`."""
 
     def takes_padding(self, ability: str, rows: int, /) -> bool:
         """Return whether it does for `"fit"`, `"complexity"` or `"particles"` on so many rows."""

@@ -1,14 +1,13 @@
 """Which certifying rows are new, in a table that holds copies (D2)."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 
-from boundjax._contracts.protocols import Data
 from boundjax._data.fingerprints import Cells, as_cells, fingerprints, in_single_precision, overlap
 from boundjax._data.repeats import favours_some_targets, find_originals, one_per_group
+from boundjax._data.rows import Rows, numbered
 from boundjax._data.tables import take_rows
 from boundjax._numerics.pytrees import Array, RawInput, T, is_traced
 from boundjax._numerics.requirements import enforce, one_of
@@ -29,64 +28,43 @@ _OVERSAMPLED = (
 Pair = tuple[RawInput, Array]
 
 
-class Copies(NamedTuple):
-    """The copies in a table whose repeats are not chance.
-
-    Attributes:
-        fit: For each `fit` row, a number that its copies share.
-        certify: The same for each certifying row.
-        is_seen_in_fit: Whether the `fit` rows alone show that there are copies. Only then may
-            training allow for them, since it must not depend on the certifying rows.
-        counted: The positions of one copy of each certifying row that has none in `fit`.
-    """
-
-    fit: np.ndarray
-    certify: np.ndarray
-    is_seen_in_fit: bool
-    counted: np.ndarray
-
-
-def find_copies(
-    pairs: Sequence[Pair],
-    repeats: str,
-    indices: Sequence[Array] | None = None,
-    side_groups: Sequence[Array | None] = (None,),
-    measure: Measure | None = None,
-) -> Copies | None:
-    """The copies among the rows, or `None` if there are none, or the rows are traced.
+def with_copies(
+    sides: list[Rows], pairs: Sequence[Pair], repeats: str, measure: Measure | None = None
+) -> list[Rows]:
+    """The sides of a split, marked with any copies that are among them. Traced rows show none.
 
     Args:
-        pairs: The `fit` rows, if there are any, and the certifying rows; or else all the rows.
+        sides: The `fit` rows, if there are any, and the certifying rows.
+        pairs: The rows as the user gave them: a pair for each side, or one for both.
         repeats: The user's argument of that name.
-        indices: The positions of each side, if `pairs` holds all the rows.
-        side_groups: For each side, its rows' groups, numbered from 0.
         measure: What is to be certified, if not the mean loss.
     """
+    indices = [side.positions for side in sides if side.positions is not None]
     enforce([one_of("repeats", repeats, ("auto", "real"))])
     if is_traced(pairs):
-        return None
+        return sides
     x, y = (_joined([pair[part] for pair in pairs]) for part in (0, 1))
     if x is None or y is None:
-        return None
+        return sides
     y = np.asarray(y, float)[:, 0]
     if is_traced(indices):
         if repeats == "auto" and find_originals(x, y) is not None:
             raise ValueError(f"{_UNDER_JIT} {IF_REAL}")
-        return None
+        return sides
     everything = np.arange(len(y))
     fit, certify = map(np.asarray, indices or np.split(everything, [len(y) - len(pairs[-1][1])]))
     groups = None
-    if side_groups[-1] is not None:
+    if sides[-1].groups is not None:
         groups = np.zeros(len(y), int)
-        groups[fit] = len(y) + np.asarray(side_groups[0] if len(fit) else 0)
-        groups[certify] = side_groups[-1]
+        groups[fit] = len(y) + np.asarray(sides[0].groups if len(fit) else 0)
+        groups[certify] = sides[-1].groups
     originals = None if repeats == "real" else find_originals(x, y, groups)
     if len(pairs) > 1:
         rows = fingerprints(x) * np.uint64(3) + fingerprints(y[:, None])
         rows = rows if originals is None else originals.astype(np.uint64)
         _refuse_overlap(rows[fit], rows[certify])
     if originals is None:
-        return None
+        return sides
     units = everything if groups is None else one_per_group(originals, groups)
     # Rows that only train may be resampled in any way.
     units = units[np.isin(originals[units], originals[certify])]
@@ -98,29 +76,24 @@ def find_copies(
             "Every certifying row is a copy of a row that trains or shapes the model, so nothing "
             f"can be certified. Drop the copies, or pass groups= to Holdout. {IF_REAL}"
         )
-    is_seen_in_fit = groups is None and len(fit) > 1 and find_originals(x[fit], y[fit]) is not None
-    return Copies(originals[fit], originals[certify], is_seen_in_fit, np.flatnonzero(is_new))
-
-
-def counted_rows(copies: Copies | None) -> np.ndarray | None:
-    """The positions of the certifying rows that count, or `None` if they all do."""
-    return None if copies is None or len(copies.counted) == len(copies.certify) else copies.counted
-
-
-def both_readings(data: Data, counted: Array | None) -> list[Data]:
-    """The rows as independent draws and, if some are copies, the rows without those."""
-    if counted is None:
-        return [data]
-    return [data, (take_rows(data[0], counted), take_rows(data[1], counted))]
+    counted = None if is_new.all() else np.flatnonzero(is_new)
+    *training, certifying = sides
+    # Training may allow for copies only if its own rows show them, or it would depend on the rest.
+    if groups is None and len(fit) > 1 and find_originals(x[fit], y[fit]) is not None:
+        training = [training[0].replace(together=numbered(originals[fit]))]
+    return [
+        *(rows.replace(originals=originals[fit]) for rows in training),
+        certifying.replace(originals=originals[certify], counted=counted),
+    ]
 
 
 def certify_both(
-    rows: int, counted: Array | None, found: Sequence[T], certify: Callable[[T, int], Certificate]
+    rows: Rows, found: Sequence[T], certify: Callable[[T, int], Certificate]
 ) -> Certificate:
-    """Certify what was `found` on each of `both_readings` of so many rows, and join the results."""
-    counts = [rows] if counted is None else [rows, len(counted)]
+    """Certify what was `found` on each of the rows' `readings`, and join the results."""
+    counts = [len(part) for part in (rows.y, rows.counted) if part is not None]
     each = [certify(*reading) for reading in zip(found, counts, strict=True)]
-    return under_both_readings(each, rows - counts[-1])
+    return under_both_readings(each, counts[0] - counts[-1])
 
 
 def are_new(

@@ -5,13 +5,13 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
 from boundjax._data.arrays import as_targets, checked_shape
 from boundjax._data.features import first_rows, share_changed_by_batch
+from boundjax._data.rows import Rows, numbered
 from boundjax._data.split import Split
-from boundjax._data.tables import as_table, joined_rows, refuse_reordered, take_rows
+from boundjax._data.tables import as_table, joined_rows, refuse_reordered
 from boundjax._numerics.labels import Labels
 from boundjax._numerics.pytrees import (
     Array,
@@ -22,7 +22,6 @@ from boundjax._numerics.pytrees import (
     defining_class,
     is_traced,
     under_jit,
-    unfolded,
 )
 from boundjax._numerics.requirements import enforce, positive
 from boundjax.bounds import MOST_IN_A_GROUP
@@ -36,11 +35,6 @@ class Extras(NamedTuple):
     groups: Array | None = None
     weights: Array | None = None
     covariates: Array | None = None
-
-    def take(self, index: Array | None) -> "Extras":
-        """Those of the rows at these positions."""
-        taken = Extras(*(None if each is None else take_rows(each, index) for each in self))
-        return taken if taken.groups is None else taken._replace(groups=_numbered(taken.groups))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,7 +130,8 @@ def read_extras(
             f"{len(shared):,} of the groups have rows on both sides of the split, which voids the "
             "certificate. Keep each group on one side, or let the rows be split for you."
         )
-    return [extras.take(side) for side in sides], valid
+    each = (Rows((None, None), **extras._asdict()).take(side) for side in sides)
+    return [Extras(rows.groups, rows.weights, rows.covariates) for rows in each], valid
 
 
 def measured(measure: Measure, x: RawInput, y: Array, read: Array, labels: Labels | None) -> float:
@@ -150,7 +145,7 @@ def read_groups(groups: RawInput, rows: int) -> Array:
     held = _as_groups(groups)
     _require_length("groups", held, rows)
     try:
-        numbers = _numbered(held)
+        numbers = numbered(held)
     except TypeError:
         raise TypeError("groups mixes types, such as text and numbers. Use one type.") from None
     if not is_traced(numbers) and np.bincount(numbers).max() > MOST_IN_A_GROUP:
@@ -174,12 +169,6 @@ def _as_groups(groups: RawInput) -> Array:
 
 def _as_weights(weights: RawInput) -> Array:
     return as_targets(weights, "weights", "Give such a row the weight 0.")
-
-
-def _numbered(groups: Array) -> Array:
-    if is_traced(groups):
-        return jnp.unique(unfolded(groups), return_inverse=True, size=1)[1].reshape(-1)
-    return np.unique(np.asarray(groups), return_inverse=True)[1].astype(np.int32)
 
 
 def _sides(given: RawInput) -> Sequence[RawInput]:

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 
+from boundjax._data.rows import Rows
 from boundjax._numerics.chunks import map_in_chunks
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.padding import padded_length, with_padding
@@ -29,6 +30,14 @@ def unit_losses(losses: Array, groups: Array | None, low: Scalar, high: Scalar) 
     numbers = np.pad(np.asarray(groups), (0, padded.shape[-1] - n), constant_values=2**31 - 1)
     means = _group_losses(padded, numbers, low, high)
     return (means if is_traced(means) else np.asarray(means))[..., :count]
+
+
+def kept_losses(
+    losses: Array, groups: Array | None, kept: Array | None, low: Scalar, high: Scalar
+) -> Array:
+    """`unit_losses` of one model, on the rows at the positions `kept`."""
+    rows = Rows((None, losses), groups=groups).take(kept)
+    return unit_losses(rows.y, rows.groups, low, high) if len(rows.y) else rows.y
 
 
 @compiled()

@@ -9,10 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from boundjax._data.arrays import unpack_pair
+from boundjax._data.rows import Rows
 from boundjax._data.tables import joined_rows, take_rows
 from boundjax._numerics.compiling import compiled
+from boundjax._numerics.keys import library_key
 from boundjax._numerics.padding import padded_length
 from boundjax._numerics.pytrees import Array, RawInput, array_module, is_traced, pytree
+from boundjax.losses import Loss
 
 
 @pytree
@@ -36,28 +39,6 @@ class Split:
 
     fit: RawInput
     certify: RawInput
-
-
-@dataclasses.dataclass(frozen=True)
-class Rows:
-    """One side of the split.
-
-    Attributes:
-        x: Its features, in the user's own container.
-        floats: The same as an array of floats, if any class needs that.
-        y: The targets of all the rows that it was taken from.
-        index: Its positions in `y`, or `None` if it has them all.
-    """
-
-    x: RawInput
-    floats: Array | None
-    y: Array
-    index: Array | None = None
-
-    @property
-    def known_targets(self) -> Array:
-        """This side's targets, or those of all rows if `index` is traced and so hides them."""
-        return self.y if is_traced(self.index) else take_rows(self.y, self.index)
 
 
 def read_pairs(data: RawInput) -> list[tuple[RawInput, Array]]:
@@ -124,6 +105,18 @@ class Shuffle:
             (joined_rows(self.rows(0, start), self.rows(end, len(self))), self.rows(start, end))
             for start, end in itertools.pairwise(cuts)
         ]
+
+
+def folds_of(rows: Rows, count: int, loss: Loss, key: jax.Array) -> list[tuple[Array, Array]]:
+    """For each fold of the rows, the positions to train on and those to score.
+
+    A fold is left out if it would train on a single label, from which there is nothing to learn.
+    """
+    key = library_key(key, "folds")
+    folds = Shuffle.of(len(rows.y), rows.together, key).folds(count)
+    if loss.labels is None or is_traced(rows.y, key):
+        return folds
+    return [fold for fold in folds if np.ptp(take_rows(rows.y, fold[0]))]
 
 
 def random_split(

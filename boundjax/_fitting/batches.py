@@ -1,27 +1,105 @@
 """Running the classes of one shape together, under one `vmap`."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from boundjax._contracts.candidate import Candidate
 from boundjax._contracts.capabilities import Wrapper, can, on_host, shaped_on, sharing_key_of
 from boundjax._contracts.protocols import ModelClass, Shapeable
-from boundjax._data.problem import Task
-from boundjax._numerics.compiling import compiled, holds_users_code
+from boundjax._data.rows import Rows
+from boundjax._fitting.problem import Run, Task, Work
+from boundjax._numerics.compiling import compiled, compiling_ahead, holds_users_code
 from boundjax._numerics.integers import unwrapped
-from boundjax._numerics.interrupts import StopSignal, stopping_on, wait_for
+from boundjax._numerics.interrupts import StopSignal, is_ready, stopping_on, wait_for
 from boundjax._numerics.packing import is_key, is_traceable, pack, unpack
-from boundjax._numerics.pytrees import PyTree, is_ours, is_traced
+from boundjax._numerics.pytrees import PyTree, is_ours, is_traced, stack
 from boundjax._numerics.settings import full_precision
 
-Work = Callable[..., PyTree]
+# So many batches of classes are compiled side by side, before the first one runs.
+_COMPILED_AHEAD = 4
+# On longer tables, the padding would cost more time than compiling does.
+_MOST_PADDED = 2**14
 
 
-Run = tuple[ModelClass, PyTree]
+class Padding(NamedTuple):
+    """Work that can take padded rows: the ability that it uses, and the rows to make room for."""
+
+    ability: str
+    fit: int
+    certify: int
+
+    def of(self, task: Task, member: ModelClass) -> Task:
+        """A class's task, padded if that spares compiling again for a slightly longer table."""
+        if holds_users_code((member, task.loss)):
+            return task
+        trains_on_fit = self.ability == "fit"
+        rows = len((task.fit if trains_on_fit and task.fit else task.certify)[1])
+        for most in (max(rows, self.fit), rows):
+            if most <= _MOST_PADDED and Candidate(member).takes_padding(self.ability, most):
+                fit = task.fit and Rows(task.fit).padded(most * trains_on_fit)
+                certify = Rows(task.certify).padded(self.certify)
+                return dataclasses.replace(task, fit=fit, certify=certify)
+        return task
+
+
+def launch_batches(
+    members: Sequence[ModelClass],
+    task: Task,
+    work: Work,
+    arguments: tuple[PyTree, ...],
+    *,
+    padding: Padding | None,
+    traced: bool,
+) -> Iterator[tuple[int, Run | Exception]]:
+    """The usual `Launcher`, which compiles each batch while the one before it computes."""
+    signal, batches = None if traced else StopSignal(), _batches_of(members)
+    running: dict[tuple[int, ...], Started] = {}
+
+    def start(batch: tuple[int, ...]) -> Started:
+        own = task._for_class(members[batch[0]])
+        own = own if padding is None else padding.of(own, members[batch[0]])
+        return _start_batch(work, [members[position] for position in batch], own, arguments, signal)
+
+    def finish(batch: tuple[int, ...]) -> Iterator[tuple[int, Run | Exception]]:
+        runs: Sequence[Run | Exception]
+        try:
+            runs = running[batch].runs()
+        except Exception as error:  # JAX reports running out of memory only once it is waited for.
+            runs = [error] * len(batch)
+        del running[batch]
+        yield from zip(batch, runs, strict=True)
+
+    try:
+        for batch in batches[:_COMPILED_AHEAD] if len(batches) > 1 and not traced else ():
+            member = members[batch[0]]
+            if is_ours(work) and not (
+                on_host(member) or holds_users_code((member, task.loss, arguments))
+            ):
+                with compiling_ahead(), contextlib.suppress(Exception):
+                    start(batch)
+        for batch in batches:
+            earlier = list(running)
+            try:
+                running[batch] = start(batch)
+            except Exception as error:
+                yield from ((position, error) for position in batch)
+            for each in earlier:
+                yield from finish(each)
+        for batch in list(running):
+            yield from finish(batch)
+    except (KeyboardInterrupt, GeneratorExit) as stop:
+        ready = [batch for batch, started in running.items() if is_ready(started.found)]
+        if signal is not None:
+            signal.set()
+        for batch in ready if isinstance(stop, KeyboardInterrupt) else ():
+            yield from finish(batch)
+        raise
 
 
 class Started(NamedTuple):
@@ -68,15 +146,11 @@ def _unstacked(leaf: jax.Array) -> Sequence[jax.Array]:
     )
 
 
-def stack(*arrays: PyTree) -> PyTree:
-    return jnp.stack(arrays) if is_traced(arrays) else np.stack(arrays)
-
-
 def _stack_exactly(*leaves: PyTree) -> jax.Array:
     return jnp.stack([*map(unwrapped, leaves)])
 
 
-def batches_of(members: Sequence[ModelClass]) -> list[list[int]]:
+def _batches_of(members: Sequence[ModelClass]) -> list[tuple[int, ...]]:
     batches: dict[Hashable, list[int]] = {}
     for position, member in enumerate(members):
         leaves, structure = jax.tree.flatten(member)
@@ -86,7 +160,7 @@ def batches_of(members: Sequence[ModelClass]) -> list[list[int]]:
             shapes = tuple(_kind(leaf, is_exact) for leaf in leaves)
             signature = (type(member), structure, shapes, sharing_key_of(member))
         batches.setdefault(signature, []).append(position)
-    return list(batches.values())
+    return [*map(tuple, batches.values())]
 
 
 def _kind(leaf: PyTree, is_exact: bool) -> Hashable:
@@ -98,7 +172,7 @@ def _kind(leaf: PyTree, is_exact: bool) -> Hashable:
     return np.shape(leaf), getattr(leaf, "dtype", None) if np.ndim(leaf) else None
 
 
-def start_batch(
+def _start_batch(
     work: Work,
     members: Sequence[ModelClass],
     task: Task,
@@ -131,10 +205,9 @@ def _run_inside(
 ) -> Run:
     """Map the rows once, in plain Python, so that the work on the inner class can be compiled."""
     wrapper, fit = wrapper.fit_map(task.fit, task.key)
-    task = dataclasses.replace(
-        task, fit=fit, certify=(wrapper.inner_rows(task.certify[0]), task.certify[1])
-    )
-    ((inner, result),) = start_batch(work, [wrapper.inner], task, arguments, signal).runs()
+    certify = Rows(task.certify).replace(wrapper.inner_rows(task.certify[0])).bare()
+    task = dataclasses.replace(task, fit=fit, certify=certify)
+    ((inner, result),) = _start_batch(work, [wrapper.inner], task, arguments, signal).runs()
     return dataclasses.replace(wrapper, inner=inner), result
 
 

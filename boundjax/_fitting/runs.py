@@ -1,36 +1,22 @@
-"""Run a method's work on every class, batching similar classes and isolating failures."""
+"""The one runner: a method's work on every class, with progress, failures and Ctrl-C."""
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Self
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
-from boundjax._contracts.capabilities import (
-    aligned,
-    can,
-    on_host,
-    requirements_of,
-)
-from boundjax._contracts.protocols import ModelClass, TakesPadding
-from boundjax._data.problem import Problem, Task
-from boundjax._fitting.batches import Run, Started, Work, batches_of, stack, start_batch
-from boundjax._numerics.compiling import compiling_ahead, holds_users_code
-from boundjax._numerics.interrupts import StopSignal, is_ready
-from boundjax._numerics.messages import error_text, printable
-from boundjax._numerics.padding import padded
-from boundjax._numerics.pytrees import PyTree, is_ours, is_traced, under_jit
-from boundjax._numerics.requirements import enforce
-from boundjax._numerics.status import first_fault
-from boundjax.bounds import Status
-
-QUIET_SECONDS = 2
-# So many batches of classes are compiled side by side, before the first one runs.
-_COMPILED_AHEAD = 4
-# On longer tables, the padding would cost more time than compiling does.
-_MOST_PADDED = 2**14
+from boundjax._contracts.capabilities import aligned, on_host
+from boundjax._contracts.family import Family
+from boundjax._contracts.protocols import ModelClass
+from boundjax._data.rows import Rows
+from boundjax._fitting.batches import Padding, launch_batches
+from boundjax._fitting.problem import Launcher, Problem, Run, Task, Work
+from boundjax._numerics.messages import error_text, printable, progress_bar
+from boundjax._numerics.pytrees import Array, PyTree, is_traced, stack, under_jit
+from boundjax._numerics.status import Status, joined
 
 _TRACING_ERRORS = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 _TRACED = (
@@ -74,6 +60,47 @@ class Runs:
         return jax.tree.map(stack, *(spare if each is None else each for each in parts))
 
 
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """A family, and the rows to run it on.
+
+    Attributes:
+        family: The classes, not yet shaped.
+        task: The rows, as `Rows`, with the loss and the key.
+        status: What is known against each class beforehand.
+        progress: Whether long work may show a progress bar.
+        launcher: What does the work, if not `launch_batches`.
+        longest: The most rows on each side among the jobs that are to share compiled programs.
+        is_part: Whether it is a fold or a stage, of which an interrupt leaves nothing of use.
+    """
+
+    family: Family
+    task: Task
+    status: Array
+    progress: bool = False
+    launcher: Launcher | None = None
+    longest: tuple[int, int] = (0, 0)
+    is_part: bool = False
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self:
+        given = problem._task, problem._statuses, problem.progress, problem._launcher
+        return cls(problem.family, *given)
+
+    def splits(
+        self, rows: Rows, indices: Sequence[tuple[Array, Array]], unit: str
+    ) -> Iterator["Job"]:
+        """A job for each pair of positions among `rows`: those to fit on, and those to score."""
+        with progress_bar(len(indices), unit, silent=not self.progress or under_jit()) as bar:
+            for turn, (fit, certify) in enumerate(indices):
+                key = jax.random.fold_in(self.task.key, turn)
+                task = Task(
+                    rows.take(fit), rows.take(certify), self.task.loss, self.task.delta, key
+                )
+                yield dataclasses.replace(self, task=task, progress=False, is_part=True)
+                bar.update()
+
+
 def run_classes(problem: Problem, work: Work, *arguments: PyTree) -> Runs:
     """Do a method's work on every class, with batching, progress and the handling of failures.
 
@@ -100,127 +127,40 @@ def run_classes(problem: Problem, work: Work, *arguments: PyTree) -> Runs:
     >>> result = bj.select([bj.Stumps()], (x, x > 0.5), method=Least())
     1.0
     """
-    return run_padded(problem, None, work, *arguments)
+    return fit_all(Job.of(problem), work, *arguments)
 
 
-def run_padded(problem: Problem, ability: str | None, work: Work, *arguments: PyTree) -> Runs:
-    """`run_classes` for work that can take `Padded` rows, and uses this ability of a class."""
-    members = aligned(problem.family.members)
-    done, thrown = _run_all(problem, members, ability, work, arguments)
+def fit_all(job: Job, work: Work, *arguments: PyTree, ability: str | None = None) -> Runs:
+    """`run_classes` on a job. If `work` can take padded rows, name the `ability` that it uses."""
+    members = aligned(job.family.members)
+    traced = under_jit() or is_traced(job.task, members, arguments)
+    padding = None if traced or ability is None else Padding(ability, *job.longest)
+    launch = job.launcher or functools.partial(launch_batches, padding=padding, traced=traced)
+    done: dict[int, Run] = {}
+    thrown: dict[int, Exception] = {}
+    with progress_bar(len(members), "class", silent=traced or not job.progress) as bar:
+        try:
+            for position, run in launch(members, job.task, work, arguments):
+                if isinstance(run, Exception):
+                    thrown[position] = run
+                else:
+                    done[position] = run
+                bar.update()
+        except KeyboardInterrupt:
+            if traced or job.is_part or not done:
+                raise
     if not done:
         position, first = next(iter(thrown.items()))
-        name = printable(problem.family.names[position])
+        name = printable(job.family.names[position])
         remedy = f"\n\n{_TRACED}" if isinstance(first, _TRACING_ERRORS) else ""
         raise NothingFitted(
             f"No class could be fitted. {name} raised {error_text(first)}{remedy}"
         ) from first
+    status = np.full(len(members), Status.NOT_RUN, np.int32)
+    status[list(done)], status[list(thrown)] = Status.OK, Status.FIT_FAILED
     classes, results = zip(*(done.get(i, (m, None)) for i, m in enumerate(members)), strict=True)
-    statuses = [
-        first_fault(
-            (given == Status.OK, given),
-            (position not in thrown, Status.FIT_FAILED),
-            (position in done, Status.NOT_RUN),
-        )
-        for position, given in enumerate(statuses_before_fitting(problem))
-    ]
     errors = tuple(error_text(thrown[i]) if i in thrown else None for i in range(len(members)))
-    return Runs(tuple(map(_detached, classes)), results, stack(*statuses), errors)
-
-
-def statuses_before_fitting(problem: Problem) -> list[jax.Array]:
-    """Each class's status from the arguments alone, which can be bad only if they are traced."""
-    return [
-        first_fault(
-            (problem.status == Status.OK, problem.status),
-            (enforce(requirements_of(member)), Status.BAD_HYPERPARAMETER),
-        )
-        for member in problem.family
-    ]
-
-
-def _run_all(
-    problem: Problem,
-    members: Sequence[ModelClass],
-    ability: str | None,
-    work: Work,
-    arguments: tuple[PyTree, ...],
-) -> tuple[dict[int, Run], dict[int, Exception]]:
-    """The finished runs and the errors, each by the position of its class."""
-    done: dict[int, Run] = {}
-    thrown: dict[int, Exception] = {}
-    traced = under_jit() or is_traced(problem.task, members, arguments)
-    signal = None if traced else StopSignal()
-
-    running: dict[tuple[int, ...], Started] = {}
-
-    batches = [*map(tuple, batches_of(members))]
-
-    def start(batch: tuple[int, ...]) -> Started:
-        task = _task_for(problem, members[batch[0]], None if traced else ability)
-        return start_batch(work, [members[position] for position in batch], task, arguments, signal)
-
-    def finish(batch: tuple[int, ...]) -> None:
-        try:
-            done.update(zip(batch, running[batch].runs(), strict=True))
-        except Exception as error:  # JAX reports running out of memory only once it is waited for.
-            thrown.update(dict.fromkeys(batch, error))
-        del running[batch]
-        bar.update(len(batch))
-
-    with progress_bar(len(members), "class", silent=traced or not problem.progress) as bar:
-        try:
-            for batch in (
-                []
-                if traced or len(batches) == 1 or not is_ours(work)
-                else batches[:_COMPILED_AHEAD]
-            ):
-                member = members[batch[0]]
-                if not (
-                    on_host(member) or holds_users_code((member, problem.task.loss, arguments))
-                ):
-                    with compiling_ahead(), contextlib.suppress(Exception):
-                        start(batch)
-            for batch in batches:
-                earlier = list(running)
-                try:
-                    running[batch] = start(batch)
-                except Exception as error:
-                    thrown.update(dict.fromkeys(batch, error))
-                    bar.update(len(batch))
-                # Waiting one batch behind lets the next one compile while this one computes.
-                for each in earlier:
-                    finish(each)
-            for batch in list(running):
-                finish(batch)
-        except KeyboardInterrupt:
-            ready = [batch for batch, started in running.items() if is_ready(started.found)]
-            if signal is not None:
-                signal.set()
-            for batch in ready:
-                finish(batch)
-            if traced or not done:
-                raise
-    return done, thrown
-
-
-def _task_for(problem: Problem, member: ModelClass, ability: str | None) -> Task:
-    """A class's task, padded if that spares compiling again for a slightly longer table."""
-    task = problem.task_for(member)
-    if ability is None or not can(member, TakesPadding) or holds_users_code((member, task.loss)):
-        return task
-    rows = len((task.fit if ability == "fit" and task.fit else task.certify)[1])
-    as_fit, as_certify = problem._padded_as
-    for most in (max(rows, as_fit), rows):
-        if most <= _MOST_PADDED and member.takes_padding(ability, most):
-            fit = task.fit and padded(task.fit, most if ability == "fit" else 0)
-            return dataclasses.replace(task, fit=fit, certify=padded(task.certify, as_certify))
-    return task
-
-
-def progress_bar(total: int, unit: str, *, silent: bool) -> tqdm:
-    """A bar that shows only on a terminal, and only once the work has taken a while."""
-    disable = True if silent else None
-    return tqdm(total=total, unit=unit, leave=False, delay=QUIET_SECONDS, disable=disable)
+    return Runs(tuple(map(_detached, classes)), results, joined(job.status, status), errors)
 
 
 def _detached(member: ModelClass) -> ModelClass:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from boundjax._data.losses import padded_losses
-from boundjax._data.problem import Problem
+from boundjax._data.rows import Rows
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.pytrees import Array, array_module
 from boundjax._numerics.rounding import as_float
@@ -66,13 +66,11 @@ def _criterion(
     return jnp.where(is_eligible, empirical + scale * price, jnp.inf)
 
 
-def row_shares(problem: Problem) -> Array:
-    """Each certifying row's share of the mean loss, given its group, weight and subgroup."""
-    groups, weights, belongs = problem._extras
-    shares: Array = np.ones(len(problem.task.certify[1]), float_dtype())
-    if groups is not None:
-        shares = shares / np.bincount(groups)[groups].astype(float_dtype())
-    is_mean_loss = problem._measure is None or problem._measure.reads == "losses"
-    for factor in (weights, belongs) if is_mean_loss else ():
+def row_shares(rows: Rows) -> Array:
+    """Each row's share of a mean loss, given its group, its weight and any subgroup."""
+    shares: Array = np.ones(len(rows.y), float_dtype())
+    if rows.groups is not None:
+        shares = shares / np.bincount(rows.groups)[rows.groups].astype(float_dtype())
+    for factor in (rows.weights, rows.covariates):
         shares = shares if factor is None else shares * factor
     return shares / array_module(shares).maximum(shares.sum(), np.finfo(float_dtype()).tiny)

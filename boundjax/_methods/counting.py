@@ -1,14 +1,16 @@
 """`SRM` by the counting bound (N1), which reads only a model's errors and its class's size."""
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import jax
 
-from boundjax._contracts.capabilities import can, missing_for
-from boundjax._contracts.outputs import losses_of, outputs_of, portable
-from boundjax._contracts.protocols import Climbable, Data, HasGrowth, IsFinite, ModelClass
-from boundjax._data.copies import both_readings, certify_both
-from boundjax._data.problem import Problem, Task
+from boundjax._contracts.candidate import Candidate
+from boundjax._contracts.capabilities import missing_for
+from boundjax._contracts.outputs import losses_of, outputs_of
+from boundjax._contracts.protocols import Data, ModelClass
+from boundjax._data.copies import certify_both
+from boundjax._data.rows import Rows
+from boundjax._fitting.problem import Problem, Task
 from boundjax._fitting.runs import Runs, run_classes
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.pytrees import Array, PyTree, Scalar
@@ -27,43 +29,36 @@ class _Count(NamedTuple):
 
 
 def lacks_growth(member: ModelClass, loss: Loss) -> str | None:
-    if not (can(member, HasGrowth) or can(member, IsFinite)):
+    candidate = Candidate(member)
+    if not (candidate.log_growth or candidate.log_size):
         return "a growth function, which counts the ways in which it can label rows"
     return missing_for(member, "growth", loss)
 
 
 def fit_and_count(problem: Problem) -> tuple[Runs, Certificate]:
     """Each class's run, whose result starts with its model, and the models' certificates."""
-    task, counted = problem.task, problem._counted
-    runs = run_classes(problem, _train_and_count, counted)
+    runs, task = run_classes(problem, _train_and_count), problem.task
     return runs, certify_both(
-        len(task.certify[1]),
-        counted,
+        problem._certify,
         runs.stacked(lambda result: result[1]),
         lambda counts, n: _certify(counts, runs.status, problem.weights, n, task.delta),
     )
 
 
-def _train_and_count(
-    member: ModelClass, task: Task, counted: Array | None
-) -> tuple[PyTree, list[_Count]]:
-    params = member.fit(task.certify, loss=task.loss, key=task.key)
-    if can(member, Climbable):
-        params = member.project(params, loss=task.loss)
-    readings = both_readings(task.certify, counted)
-    return portable(member, params), [_count(member, params, data, task.loss) for data in readings]
+def _train_and_count(member: ModelClass, task: Task) -> tuple[PyTree, list[_Count]]:
+    candidate, readings = Candidate(member), Rows(task.certify).readings()
+    _, model = candidate.fit_inside(readings[0], task.loss, task.key)
+    return model, [_count(candidate, model, data, task.loss) for data in readings]
 
 
-def _count(member: ModelClass, params: PyTree, data: Data, loss: Loss) -> _Count:
+def _count(candidate: Candidate, model: PyTree, data: Data, loss: Loss) -> _Count:
     x, y = data
-    wrong, diverged = losses_of(loss, outputs_of(member, params, x), y)
-    if can(member, IsFinite):
-        log_count, finite = member.log_size(loss), True
+    wrong, diverged = losses_of(loss, outputs_of(candidate.member, model, x), y)
+    if candidate.log_size is not None:
+        log_count, finite = candidate.log_size(loss), True
     else:
-        log_count, finite = (
-            cast(HasGrowth, member).log_growth((1 + GHOSTS) * len(y), x, loss),
-            False,
-        )
+        assert candidate.log_growth is not None
+        log_count, finite = candidate.log_growth((1 + GHOSTS) * len(y), x, loss), False
     empirical, summary, _ = summarise_losses(wrong, len(y), 0.0, 1.0, "binomial")
     return _Count(empirical, summary["errors"], round_up(log_count), as_float(finite), diverged)
 

@@ -10,31 +10,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boundjax._contracts.capabilities import can, innermost, on_host
+from boundjax._contracts.candidate import Candidate
+from boundjax._contracts.capabilities import innermost
 from boundjax._contracts.clipping import clipped_count, hidden_losses
 from boundjax._contracts.outputs import losses_of, row_outputs
 from boundjax._contracts.particles import Particles, Request
 from boundjax._contracts.protocols import (
     Data,
-    HasLearntPrior,
     HasParticles,
-    HasPriorLimits,
     ModelClass,
-    TakesPrior,
 )
-from boundjax._data.copies import both_readings
-from boundjax._data.problem import Problem, Task
-from boundjax._fitting.batches import stack
-from boundjax._fitting.runs import Runs, run_padded
+from boundjax._data.copies import certify_both
+from boundjax._data.rows import Rows
+from boundjax._fitting.problem import Problem, Task
+from boundjax._fitting.runs import Job, Runs, fit_all
 from boundjax._methods.method import Method, Outcome, reserve_requirement
 from boundjax._methods.validation import resolve_inequality
 from boundjax._numerics.compiling import compiled
-from boundjax._numerics.padding import real_count
-from boundjax._numerics.pytrees import Array, PyTree, Scalar, is_traced, pytree, static
+from boundjax._numerics.pytrees import Array, PyTree, Scalar, is_traced, pytree, stack, static
 from boundjax._numerics.requirements import Requirement, enforce, one_of, positive, whole
 from boundjax._numerics.rounding import epsilon, upper_mean_of_first
 from boundjax._numerics.settings import float_dtype
-from boundjax._numerics.status import first_fault
+from boundjax._numerics.status import first_fault, joined
 from boundjax._results.assumptions import assumptions_for
 from boundjax._results.posterior import Posterior, picked
 from boundjax._sampling.averaging import erring_weight
@@ -47,7 +44,6 @@ from boundjax.bounds import (
     round_up,
     summarise_losses,
     tandem_certificate,
-    under_both_readings,
     upper_mean,
 )
 from boundjax.losses import ClippedLoss, Loss
@@ -95,10 +91,10 @@ class Gibbs(Method):
     inequality: str = static(default="auto", kw_only=True)
     mesh: jax.sharding.Mesh | None = static(default=None, kw_only=True)
 
-    _retrains: ClassVar[bool] = True
+    retrains: ClassVar[bool] = True
 
-    def _adapted(self, member: ModelClass) -> ModelClass:
-        return member.with_prior() if can(member, TakesPrior) else member
+    def adapted(self, member: ModelClass) -> ModelClass:
+        return Candidate(member).with_prior()
 
     def fit_share(self, wanted: float) -> float:
         return wanted if self.reserve is None else self.reserve
@@ -116,18 +112,16 @@ class Gibbs(Method):
     def obstacle(self, member: ModelClass, loss: Loss) -> str | None:
         if lack := super().obstacle(member, loss):
             return lack
-        if can(member, HasParticles):
-            return member.missing_prior(loss) if can(member, HasPriorLimits) else None
-        if on_host(member):
+        if (candidate := Candidate(member)).particles:
+            return candidate.missing_prior(loss)
+        if candidate.on_host:
             return "a prior over its models"
         return "a prior over its models (bj.Centred gives one to any class with weights)"
 
     def run(self, problem: Problem) -> Outcome:
         task = problem.task
         valid = enforce(self.requirements(task.loss))
-        status = first_fault(
-            (problem.status == Status.OK, problem.status), (valid, Status.BAD_HYPERPARAMETER)
-        )
+        status = joined(problem.status, first_fault((valid, Status.BAD_HYPERPARAMETER)))
         problem = dataclasses.replace(problem, status=status)
         beta = self.beta
         if is_traced(beta):
@@ -136,8 +130,8 @@ class Gibbs(Method):
             beta = min(float(beta), float(np.finfo(float_dtype()).max))
         request = Request(beta, task.delta, self.particles, self.mesh)
         inequality = self._inequality(problem)
-        job = _Job(request, problem._counted, inequality, problem._chose_range)
-        runs = run_padded(problem, "particles", _sample_and_score, job)
+        sampling = _Sampling(request, inequality, problem._chose_range)
+        runs = fit_all(Job.of(problem), _sample_and_score, sampling, ability="particles")
         scored = _gather_scores(runs, problem, inequality)
         numbers, certificates, columns = _summarise(
             scored,
@@ -169,16 +163,15 @@ class Gibbs(Method):
         return Outcome(runs.classes, fits, certificates, criterion, runs.errors, posterior)
 
     def _inequality(self, problem: Problem) -> str:
-        centred = any(can(m, HasLearntPrior) and m.has_learnt_prior() for m in problem.family)
+        centred = any(Candidate(member).has_learnt_prior() for member in problem.family)
         if self.inequality == "kl" or (self.inequality == "auto" and not centred):
             return "kl"
         return resolve_inequality("auto", counts_errors=problem.task.loss.is_zero_one)
 
 
 @pytree
-class _Job:
+class _Sampling:
     request: Request
-    counted: Array | None
     inequality: str = static()
     chose_range: bool = static()
 
@@ -195,11 +188,12 @@ class _Scores(NamedTuple):
 
 
 def _sample_and_score(
-    member: ModelClass, task: Task, job: _Job
+    member: ModelClass, task: Task, sampling: _Sampling
 ) -> tuple[Particles, _Scores, jax.Array]:
-    (x, y), loss, rows = task.certify, task.loss, real_count(task.certify)
+    data, loss = Rows(task.certify), task.loss
+    (x, y), rows = data, data.size
     particles = cast(HasParticles, member).particles(
-        task.certify, loss=loss, key=task.key, request=job.request
+        data.readings()[0], loss=loss, key=task.key, request=sampling.request
     )
     log_weights = jnp.asarray(particles.log_weights, float)
     counts = {np.shape(leaf)[:1] for leaf in jax.tree.leaves(particles.params)}
@@ -207,7 +201,7 @@ def _sample_and_score(
         raise ValueError("Particles needs params stacked on axis 0, and one log weight for each.")
 
     def summarised(losses: jax.Array, n: int | jax.Array) -> tuple[PyTree, jax.Array]:
-        risk, summary, in_range = summarise_losses(losses, n, *loss.range, job.inequality)
+        risk, summary, in_range = summarise_losses(losses, n, *loss.range, sampling.inequality)
         # Errors are counted exactly, which also spares the longer way to a mean.
         return (upper_mean_of_first(losses, n) if losses.dtype == bool else risk, summary), in_range
 
@@ -215,15 +209,15 @@ def _sample_and_score(
         outputs = row_outputs(member.apply, model, x)
         losses, diverged = losses_of(loss, outputs, y)
         distinct = excess = None
-        if job.counted is not None:
-            distinct = summarised(losses[job.counted], len(job.counted))[0]
-        if job.chose_range:
+        if data.counted is not None:
+            distinct = summarised(losses[data.counted], len(data.counted))[0]
+        if sampling.chose_range:
             excess = upper_mean_of_first(hidden_losses(cast(ClippedLoss, loss), outputs, y), rows)
         return *summarised(losses, rows), diverged, distinct, excess
 
     block = max(BLOCK, _LOSSES_AT_ONCE // len(y)) if _is_exact(particles) else BLOCK
     (risks, summaries), in_range, diverged, *amendments = map_particles(
-        score, particles.params, job.request.mesh, block
+        score, particles.params, sampling.request.mesh, block
     )
     # Dropping a particle is safe, because the others remain properly weighted.
     kept = ~diverged & jnp.isfinite(log_weights)
@@ -252,7 +246,7 @@ def _gather_scores(runs: Runs, problem: Problem, inequality: str) -> ScoredParti
         rest = jax.tree.map(lambda values: padded(values, 0), result[1])
         return rest._replace(log_weights=padded(result[1].log_weights, -np.inf))
 
-    task, scores = problem.task, runs.stacked(row)
+    task, counted, scores = problem.task, problem._certify.counted, runs.stacked(row)
     own = stack(
         *(np.int32(0) if status is None else status for status in runs.each(lambda r: r[2]))
     )
@@ -260,14 +254,14 @@ def _gather_scores(runs: Runs, problem: Problem, inequality: str) -> ScoredParti
         **scores._asdict(),
         factors=runs.each(lambda result: result[0].factors),
         q=problem.weights,
-        status=first_fault((runs.status == Status.OK, runs.status), (own == Status.OK, own)),
+        status=joined(runs.status, own),
         delta=task.delta,
         low=task.loss.range[0],
         high=task.loss.range[1],
         rows=len(task.certify[1]),
         inequality=inequality,
         enumerated=all(particles.sampler == "enumeration" for particles, _, _ in found),
-        distinct_rows=None if problem._counted is None else len(problem._counted),
+        distinct_rows=None if counted is None else len(counted),
         clipped_rows=clipped_count(task.loss, task.certify[1]),
     )
     return _without_void_classes(scored)
@@ -325,21 +319,21 @@ def _tandem(
     particles: Sequence[PyTree],
     problem: Problem,
 ) -> Certificate:
-    def certify(reading: ScoredParticles, index: int) -> Certificate:
+    def certify(index: int, reading: ScoredParticles) -> Certificate:
         parts = [
             _erring_weight(
                 member,
                 models,
                 row,
-                both_readings(problem.task_for(member).certify, problem._counted)[index],
+                problem._certify.for_class(member).readings()[index],
             )
             for member, models, row in zip(classes, particles, weights, strict=True)
             if models is not None
         ]
         return _certify_tandem(reading, weights, parts)
 
-    each = [certify(reading, index) for index, reading in enumerate(scored.readings)]
-    return under_both_readings(each, scored.rows - (scored.distinct_rows or 0))
+    readings = [*enumerate(scored.readings)]
+    return certify_both(problem._certify, readings, lambda each, _: certify(*each))
 
 
 @compiled()

@@ -1,28 +1,29 @@
 """Selection on validation rows, by Hoeffding's bound (V1) or a tighter one (V3)."""
 
 import dataclasses
-from typing import ClassVar, cast
+from typing import ClassVar
 
-import jax
-
-from boundjax._contracts.outputs import Reading, outputs_of, portable, read_outputs
-from boundjax._contracts.protocols import Data, ModelClass
 from boundjax._data.extras import Scoring
-from boundjax._data.problem import Problem, Task
-from boundjax._fitting.runs import Runs, run_padded
-from boundjax._fitting.subsets import folds_of
-from boundjax._methods.folds import fold_count, judge_with_folds
+from boundjax._data.split import folds_of
+from boundjax._fitting.problem import Problem
+from boundjax._fitting.runs import Job, Runs
+from boundjax._methods.folds import cross_validate, fold_count
 from boundjax._methods.method import Method, Outcome
-from boundjax._methods.validation import INEQUALITIES, NO_BINOMIAL, judge
+from boundjax._methods.validation import (
+    INEQUALITIES,
+    NO_BINOMIAL,
+    Readings,
+    certify_readings,
+    validate,
+)
 from boundjax._numerics.pytrees import (
-    Array,
     PyTree,
-    defining_class,
-    is_ours,
+    is_traced,
     pytree,
     static,
 )
 from boundjax._numerics.requirements import Requirement, one_of, probability, whole
+from boundjax._numerics.status import Status
 from boundjax.losses import Bounded, Loss
 
 
@@ -55,6 +56,8 @@ class Holdout(Method):
     folds: int | None = static(default=None)
 
     trains_on_fit: ClassVar[bool] = True
+    takes_groups: ClassVar[bool] = True
+    takes_measures: ClassVar[bool] = True
 
     def fit_share(self, wanted: float) -> float:
         return 1 - self.fraction
@@ -74,30 +77,38 @@ class Holdout(Method):
         ]
 
     def _refusal(self, scoring: Scoring) -> str | None:
-        if not is_ours(defining_class(type(self), "run")):
-            return super()._refusal(scoring)
+        if refusal := super()._refusal(scoring):
+            return refusal
         if scoring.measure is not None and self.inequality != "auto":
             return "A measure, or weights, choose their own inequality. Leave inequality='auto'."
         is_binomial = self.inequality == "binomial"
         return NO_BINOMIAL if scoring.groups is not None and is_binomial else None
 
     def run(self, problem: Problem) -> Outcome:
+        job, task = Job.of(problem), problem.task
         if (count := fold_count(problem, self.folds)) is None:
-            return judge(problem, _validate(problem), self.inequality)
-        folds, task = folds_of(problem, count), problem.task
+            return self._judged(problem, *validate(job, problem._measure))
+        folds = folds_of(problem._fit, count, task.loss, task.key)
         held = max([len(task.certify[1]), *(len(rows) for _, rows in folds)])
-        problem = dataclasses.replace(problem, _padded_as=(len(cast(Data, task.fit)[1]), held))
-        return judge_with_folds(problem, _validate(problem), _validate, folds, self.inequality)
+        job = dataclasses.replace(job, longest=(len(problem._fit.y), held))
+        runs, readings = validate(job, problem._measure)
+        # If the folds are cut short, the user's own prior is as valid, so no finished fit is lost.
+        if not is_traced(runs.status) and (runs.status == Status.NOT_RUN).any():
+            return self._judged(problem, runs, readings)
+        try:
+            found = cross_validate(problem, job, folds, self.inequality)
+        except KeyboardInterrupt:
+            return self._judged(problem, runs, readings, _is_interrupted=True)
+        if found is None:
+            note = "No fold could be fitted, so q is the prior's."
+            return self._judged(problem, runs, readings, _notes=(note,))
+        favoured = dataclasses.replace(problem, weights=found[1])
+        return self._judged(favoured, runs, readings, _solved=favoured, _cv_risks=found[0])
 
-
-def _validate(problem: Problem, positions: Array | None = None) -> Runs:
-    reading = Reading.of(problem._measure, problem.task.loss)
-    return run_padded(problem, "fit", _train_and_validate, reading)
-
-
-def _train_and_validate(
-    member: ModelClass, task: Task, reading: Reading
-) -> tuple[PyTree, tuple[jax.Array, jax.Array]]:
-    params = portable(member, member.fit(cast(Data, task.fit), loss=task.loss, key=task.key))
-    x, y = task.certify
-    return params, read_outputs(reading, task.loss, outputs_of(member, params, x), y)
+    def _judged(self, problem: Problem, runs: Runs, readings: Readings, **more: PyTree) -> Outcome:
+        certificates, criterion, rule, losses = certify_readings(
+            problem, problem._certify, problem.weights, readings, self.inequality
+        )
+        fits = runs.each(lambda result: result[0])
+        more |= {"_losses": losses, "_rule": rule}
+        return Outcome(runs.classes, fits, certificates, criterion, runs.errors, **more)

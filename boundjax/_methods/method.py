@@ -9,8 +9,8 @@ import jax
 from boundjax._contracts.capabilities import can, missing_for
 from boundjax._contracts.protocols import ModelClass
 from boundjax._data.extras import Scoring
-from boundjax._data.problem import Problem
-from boundjax._numerics.pytrees import Array, PyTree
+from boundjax._fitting.problem import Problem
+from boundjax._numerics.pytrees import Array, PyTree, is_outdated
 from boundjax._numerics.requirements import Requirement, number
 from boundjax._results.posterior import Posterior
 from boundjax.bounds import Certificate
@@ -53,8 +53,21 @@ class Method(abc.ABC):
     trains_on_fit: ClassVar[bool] = False
     """Whether the `fit` rows are training rows, and not only reserved ones."""
 
-    # Whether the method itself fits the models to the loss, whatever a class's own `fit` minimises.
-    _retrains: ClassVar[bool] = False
+    retrains: ClassVar[bool] = False
+    """Whether the method fits the models to the loss, whatever a class's own `fit` minimises."""
+
+    takes_groups: ClassVar[bool] = False
+    """Whether `run` allows for groups. If not, they are refused."""
+
+    takes_measures: ClassVar[bool] = False
+    """Whether `run` certifies a measure, or weighted rows. If not, they are refused."""
+
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        # These are claims about one particular `run`.
+        for claim in ("takes_groups", "takes_measures"):
+            if is_outdated(cls, claim, ["run"]):
+                setattr(cls, claim, False)
 
     @abc.abstractmethod
     def fit_share(self, wanted: float) -> float:
@@ -64,20 +77,20 @@ class Method(abc.ABC):
     def run(self, problem: Problem) -> Outcome:
         """Fit and certify every class."""
 
-    def _adapted(self, member: ModelClass) -> ModelClass:
+    def adapted(self, member: ModelClass) -> ModelClass:
         """The class in the form that this method needs, before any rows are reserved for it."""
         return member
 
     def _refusal(self, scoring: Scoring) -> str | None:
         """Why this method has no proof for a measure, weights or groups, if any are asked for."""
         name = type(self).__name__
-        if scoring.measure is not None:
+        if scoring.measure is not None and not self.takes_measures:
             what = "weights" if scoring.weights is not None else type(scoring.measure).__name__
             return (
                 f"{name} can certify only the plain mean of a loss, and not with {what}. Use "
                 "method=bj.Holdout(), or bj.certify_predictions on rows that select has not seen."
             )
-        if scoring.groups is not None:
+        if scoring.groups is not None and not self.takes_groups:
             return f"{name} has no proof for groups. Use method=bj.Holdout() or bj.Progressive()."
         return None
 

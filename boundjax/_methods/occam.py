@@ -1,5 +1,6 @@
 """Selection by description length, or Occam's razor (N2)."""
 
+import dataclasses
 import math
 from typing import ClassVar, NamedTuple, cast
 
@@ -9,11 +10,13 @@ import jax.numpy as jnp
 from boundjax._compression.layout import Layout, Subspace
 from boundjax._compression.search import Search, best_code
 from boundjax._compression.training import sparse_vectors
-from boundjax._contracts.capabilities import can, missing_for, on_host
+from boundjax._contracts.candidate import Candidate
+from boundjax._contracts.capabilities import missing_for, on_host
 from boundjax._contracts.outputs import losses_of, outputs_of
-from boundjax._contracts.protocols import Climbable, Data, HasCodedPart, HasSuprema, ModelClass
-from boundjax._data.copies import both_readings, certify_both
-from boundjax._data.problem import Problem, Task
+from boundjax._contracts.protocols import Data, ModelClass
+from boundjax._data.copies import certify_both
+from boundjax._data.rows import Rows
+from boundjax._fitting.problem import Problem, Task
 from boundjax._fitting.runs import Runs, run_classes
 from boundjax._methods.method import Method, Outcome, reserve_requirement
 from boundjax._methods.validation import rank, resolve_inequality
@@ -51,7 +54,7 @@ class Occam(Method):
     steps: int = static(default=1500, kw_only=True)
     subspace: int | None = static(default=None, kw_only=True)
 
-    _retrains: ClassVar[bool] = True
+    retrains: ClassVar[bool] = True
 
     def fit_share(self, wanted: float) -> float:
         return wanted if self.reserve is None else self.reserve
@@ -67,12 +70,12 @@ class Occam(Method):
     def obstacle(self, member: ModelClass, loss: Loss) -> str | None:
         if lack := super().obstacle(member, loss) or lacks_code(member, loss):
             return lack
-        if self.subspace is not None and not can(member, Climbable):
+        if self.subspace is not None and Candidate(member).initial_params is None:
             return "random initial weights for a subspace to pass through (leave subspace=None)"
         return None
 
     def run(self, problem: Problem) -> Outcome:
-        return certify_codes(problem, run_classes(problem, _train_and_code, self, problem._counted))
+        return certify_codes(problem, run_classes(problem, _train_and_code, self))
 
 
 class Described(NamedTuple):
@@ -86,24 +89,21 @@ class Described(NamedTuple):
 
 def lacks_code(member: ModelClass, loss: Loss) -> str | None:
     """What keeps a class's models from being coded, if anything."""
-    if on_host(member) or can(member, HasSuprema):
+    if on_host(member) or Candidate(member).suprema:
         return "weights in JAX that can be trained and rounded"
     return missing_for(member, "description", loss)
 
 
-def coded_part(member: ModelClass, params: PyTree) -> tuple[PyTree, PyTree]:
-    """The part of a model that must be coded, and the centre to code it around, or `None`."""
-    return member.coded_part(params) if can(member, HasCodedPart) else (params, None)
-
-
 def round_and_score(
-    member: ModelClass, task: Task, packed: PyTree, counted: Array | None
+    member: ModelClass, task: Task, packed: PyTree
 ) -> tuple[PyTree, list[Described]]:
     """The best code near a given model, with no training."""
-    params, centre = coded_part(member, unpack(packed))
+    candidate = Candidate(member)
+    task, readings = _on_all_rows(task)
+    params, centre = candidate.coded_part(unpack(packed))
     layout = Layout(params, centre)
     search = Search(layout, layout.model, member.apply, task)
-    return _best_of(member, search, layout.offsets(params)[None], counted)
+    return _best_of(member, search, layout.offsets(params)[None], readings)
 
 
 def certify_codes(problem: Problem, runs: Runs) -> Outcome:
@@ -114,7 +114,7 @@ def certify_codes(problem: Problem, runs: Runs) -> Outcome:
         return _certify(described, *given, inequality=_inequality(task.loss))
 
     described = runs.stacked(lambda result: result[1])
-    certificates = certify_both(len(task.certify[1]), problem._counted, described, certify)
+    certificates = certify_both(problem._certify, described, certify)
     criterion = rank(certificates)
     return Outcome(
         runs.classes, runs.each(lambda result: result[0]), certificates, criterion, runs.errors
@@ -126,11 +126,15 @@ def _inequality(loss: Loss) -> str:
 
 
 def _train_and_code(
-    member: ModelClass, task: Task, method: Occam, counted: Array | None
+    member: ModelClass, task: Task, method: Occam
 ) -> tuple[PyTree, list[Described]]:
+    candidate = Candidate(member)
+    task, readings = _on_all_rows(task)
     start_key, subspace_key, training_key = jax.random.split(task.key, 3)
     if method.subspace is None:
-        params, centre = coded_part(member, member.fit(task.certify, loss=task.loss, key=start_key))
+        params, centre = candidate.coded_part(
+            member.fit(task.certify, loss=task.loss, key=start_key)
+        )
         layout = Layout(params, centre)
         search, start = Search(layout, layout.model, member.apply, task), layout.offsets(params)
         sizes = layout.typical_sizes(Layout(params).offsets(params))
@@ -138,16 +142,23 @@ def _train_and_code(
     else:
         # The subspace is no part of the code, so it must be made without a look at the rows.
         blank = cast(Data, tuple(jnp.zeros_like(part[:1]) for part in task.certify))
-        origin = cast(Climbable, member).initial_params(blank, loss=task.loss, key=start_key)
-        subspace = Subspace(coded_part(member, origin)[0], method.subspace, subspace_key)
+        assert candidate.initial_params is not None
+        origin = candidate.initial_params(blank, loss=task.loss, key=start_key)
+        subspace = Subspace(candidate.coded_part(origin)[0], method.subspace, subspace_key)
         start, units = jnp.zeros(method.subspace), jnp.ones(method.subspace)
         search = Search(Layout(start), subspace.model, member.apply, task)
     vectors = sparse_vectors(search, start, units, method.steps, training_key)
-    return _best_of(member, search, vectors, counted)
+    return _best_of(member, search, vectors, readings)
+
+
+def _on_all_rows(task: Task) -> tuple[Task, list[Data]]:
+    """The task to train on, which ignores copies, and the rows to score on."""
+    readings = Rows(task.certify).readings()
+    return dataclasses.replace(task, certify=readings[0]), readings
 
 
 def _best_of(
-    member: ModelClass, search: Search, vectors: jax.Array, counted: Array | None
+    member: ModelClass, search: Search, vectors: jax.Array, readings: list[Data]
 ) -> tuple[PyTree, list[Described]]:
     loss = search.task.loss
     coded = jax.lax.stop_gradient(
@@ -166,7 +177,7 @@ def _best_of(
         )
         return Described(bits, mean, summary, status)
 
-    return params, [described(*data) for data in both_readings(search.task.certify, counted)]
+    return params, [described(*data) for data in readings]
 
 
 @compiled("inequality")

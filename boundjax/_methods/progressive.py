@@ -1,25 +1,23 @@
 """Progressive validation, in which each row is first scored and then trained on (P1)."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
-from typing import cast
+from typing import ClassVar
 
 import jax
 import numpy as np
 
 from boundjax._classes.blends.blend import Stages, blend_params
 from boundjax._classes.blends.members import warn_of_absent
-from boundjax._contracts.capabilities import takes_raw_rows
 from boundjax._contracts.family import Family
-from boundjax._contracts.protocols import Data
-from boundjax._data.extras import Extras, Scoring
 from boundjax._data.losses import padded_losses
-from boundjax._data.problem import Problem, Task
+from boundjax._data.rows import Rows
 from boundjax._data.split import Shuffle
 from boundjax._data.tables import joined_rows, take_rows
 from boundjax._data.targets import UNLISTED_LABEL
-from boundjax._fitting.batches import stack
-from boundjax._fitting.runs import progress_bar
+from boundjax._fitting.problem import Problem
+from boundjax._fitting.runs import Job
 from boundjax._methods.method import Method, Outcome
 from boundjax._methods.stages import (
     Stage,
@@ -36,12 +34,10 @@ from boundjax._numerics.pytrees import (
     Array,
     Scalar,
     array_module,
-    defining_class,
-    is_ours,
     is_traced,
     pytree,
+    stack,
     static,
-    under_jit,
 )
 from boundjax._numerics.requirements import Requirement, enforce, probability, whole
 from boundjax._numerics.status import Status, first_fault
@@ -91,6 +87,8 @@ class Progressive(Method):
     start: float = static(default=0.2)
     stages: int = static(default=8)
 
+    takes_groups: ClassVar[bool] = True
+
     def fit_share(self, wanted: float) -> float:
         return self.start
 
@@ -101,29 +99,25 @@ class Progressive(Method):
             (loss.convex, _NOT_CONVEX.format(type(loss).__name__)),
         ]
 
-    def _refusal(self, scoring: Scoring) -> str | None:
-        is_ours_to_run = is_ours(defining_class(type(self), "run"))
-        return None if is_ours_to_run and scoring.measure is None else super()._refusal(scoring)
-
     def run(self, problem: Problem) -> Outcome:
         # A method of the user's may call this with any loss.
         enforce(self.requirements(problem.task.loss), "Progressive")
-        pool, shuffle, first = _pooled(problem)
+        shuffle, first = _shuffled(problem)
         cuts = self._cuts(first, len(shuffle), shuffle.unit)
-        walk = Walk(pool, shuffle, cuts)
-        with progress_bar(
-            len(cuts) - 1, "stage", silent=not problem.progress or under_jit()
-        ) as bar:
-            try:
-                for turn in range(len(cuts) - 1):
-                    walk.advance(turn)
-                    bar.update()
-            except KeyboardInterrupt:
-                # The wealth is a martingale, so the certificate holds for the stages so far.
-                if not walk.stages or is_traced(walk.stages[-1].losses):
-                    raise
-                return dataclasses.replace(_outcome(problem, walk), _is_interrupted=True)
-        return _outcome(problem, walk)
+        indices = [(shuffle.rows(0, a), shuffle.rows(a, b)) for a, b in itertools.pairwise(cuts)]
+        walk = Walk(problem, indices)
+        job = dataclasses.replace(Job.of(problem), longest=(walk.most_trained, 0))
+        planned, pool = cuts[-1] - cuts[1], problem._fit.then(problem._certify)
+        try:
+            for turn, stage in enumerate(job.splits(pool, indices, "stage")):
+                ends = {"is_trial": turn == 0, "is_last": turn == self.stages}
+                walk.advance(stage, cuts[turn] / cuts[-1], **ends)
+        except KeyboardInterrupt:
+            # The wealth is a martingale, so the certificate holds for the stages so far.
+            if not walk.stages or is_traced(walk.stages[-1].losses):
+                raise
+            return dataclasses.replace(_outcome(problem, walk, planned), _is_interrupted=True)
+        return _outcome(problem, walk, planned)
 
     def _cuts(self, first: int, total: int, unit: str) -> list[int]:
         """Where the trial block starts, where each stage's does, and where the last one ends."""
@@ -140,39 +134,22 @@ class Progressive(Method):
         ]
 
 
-def _pooled(problem: Problem) -> tuple[Problem, Shuffle, int]:
-    """The problem with all its rows in `fit`, their order, and how many units come first."""
+def _shuffled(problem: Problem) -> tuple[Shuffle, int]:
+    """An order for all the rows, and how many of its units are the `fit` rows."""
     if problem.task.fit is None:
         raise ValueError("Split.fit is None, but the first stage trains on it. Give it some rows.")
     if problem.task.loss.labels is not None and not is_traced(y := problem.task.certify[1]):
         enforce([(np.asarray(y) != UNKNOWN, UNLISTED_LABEL)])
-
-    def joined(task: Task) -> Task:
-        x, y = map(joined_rows, cast(Data, task.fit), task.certify)
-        return dataclasses.replace(task, fit=(x, y))
-
     # A user's `Split` may be sorted, and the proof needs its rows in a random order.
-    sides = (problem.task.fit, problem._fit_extras), (problem.task.certify, problem._extras)
     keys = jax.random.split(library_key(problem.task.key, "stages"))
     first, later = (
-        Shuffle.of(len(y), extras.groups, key)
-        for ((_, y), extras), key in zip(sides, keys, strict=True)
+        Shuffle.of(len(rows.y), rows.groups, key)
+        for rows, key in zip((problem._fit, problem._certify), keys, strict=True)
     )
-    groups = problem._extras.groups
-    if groups is not None:
-        groups = joined_rows(problem._fit_extras.groups, len(first) + groups)
-    raw = joined(problem.raw) if any(map(takes_raw_rows, problem.family)) else None
-    task = raw if raw and problem.task is problem.raw else joined(problem.task)
-    together, copies = groups, problem._copies
-    if copies is not None and copies.is_seen_in_fit:
-        together = np.append(copies.fit, copies.certify)
-    pool = dataclasses.replace(
-        problem, task=task, raw=raw or task, _fit_extras=Extras(groups), _together=together
-    )
-    return pool, first.then(later), len(first)
+    return first.then(later), len(first)
 
 
-def _outcome(problem: Problem, walk: Walk) -> Outcome:
+def _outcome(problem: Problem, walk: Walk, planned: int) -> Outcome:
     task, stages, names = problem.task, walk.stages, problem.family.names
     losses = joined_rows(*(stage.losses for stage in stages))
     params = blend_params(all_parts(stages), task.loss, len(names))
@@ -184,7 +161,7 @@ def _outcome(problem: Problem, walk: Walk) -> Outcome:
         warn_of_absent(names, absent, "at every stage")
         notes = _notes(stages, params["weights"], names)
 
-    (low, high), planned = task.loss.range, walk.cuts[-1] - walk.cuts[1]
+    low, high = task.loss.range
     q = problem.weights.sum().clip(max=1)
     trial = walk.trial if len(walk.trial) else np.zeros(1)
     bets = weigh_bets(padded_losses(trial)[0], len(walk.trial), planned, task.delta, low, high)
@@ -199,19 +176,21 @@ def _outcome(problem: Problem, walk: Walk) -> Outcome:
     has_weights = array_module(params["weights"]).isfinite(params["weights"]).all()
     certificate = certificate.voided(first_fault((has_weights, Status.FIT_FAILED)))
     certificates = jax.tree.map(stack, certificate)
-    rows = joined_rows(*(stage.rows for stage in stages)) - len(cast(Data, task.fit)[1])
+    rows = joined_rows(*(Rows(stage.task.certify).positions for stage in stages)) - len(
+        problem._fit.y
+    )
     rows = rows if is_new.all() else rows[is_new]
     member = Stages(problem.family.members, names=names)
     solved = dataclasses.replace(
         problem,
         family=Family([member], [f"average of {len(stages)} stage{'s' * (len(stages) > 1)}"]),
         weights=stack(q),
-        _copies=None,
+        task=dataclasses.replace(task, certify=Rows(task.certify, counted=None)),
         certifying_rows=rows
         if problem.certifying_rows is None
         else take_rows(problem.certifying_rows, rows),
     )
-    if problem._extras.groups is not None:
+    if problem._certify.groups is not None:
         certificates = by_group(certificates)
     return Outcome(
         (member,),
@@ -247,7 +226,7 @@ def _without_copies(problem: Problem, walk: Walk, q: Scalar) -> Certificate:
 
 
 def _notes(stages: list[Stage], weights: Array, names: Sequence[str]) -> tuple[str, ...]:
-    trained = [len(cast(Data, stage.block.task.fit)[1]) for stage in (stages[0], stages[-1])]
+    trained = stages[0].trained, stages[-1].trained
     risks = ", ".join(f"{np.mean(stage.losses, dtype=float):.3g}" for stage in stages)
     heaviest = [k for k in np.argsort(-weights, kind="stable")[:5] if weights[k] > 0]
     shares = ", ".join(f"{names[k]} {weights[k]:.0%}" for k in heaviest)

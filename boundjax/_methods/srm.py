@@ -1,27 +1,28 @@
 """Structural risk minimisation, by the textbook (R4) or the sharp (R5) Rademacher bound."""
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from boundjax._contracts.capabilities import can, missing_for
+from boundjax._contracts.candidate import Candidate
+from boundjax._contracts.capabilities import missing_for
 from boundjax._contracts.complexity import Capacity, SupremaOptions
-from boundjax._contracts.outputs import losses_of, outputs_of, portable
-from boundjax._contracts.protocols import Climbable, Data, HasCapacity, HasSuprema, ModelClass
-from boundjax._data.copies import both_readings, certify_both
-from boundjax._data.problem import Problem, Task
-from boundjax._fitting.runs import Runs, run_padded
+from boundjax._contracts.outputs import losses_of, outputs_of
+from boundjax._contracts.protocols import Data, ModelClass
+from boundjax._data.copies import certify_both
+from boundjax._data.rows import Rows
+from boundjax._fitting.problem import Problem, Task
+from boundjax._fitting.runs import Job, Runs, fit_all
 from boundjax._methods.counting import fit_and_count, lacks_growth
 from boundjax._methods.method import Method, Outcome, reserve_requirement
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.keys import library_key
-from boundjax._numerics.padding import real_count
 from boundjax._numerics.pytrees import Array, PyTree, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement, enforce, one_of, positive, whole
 from boundjax._numerics.resources import resources_for
 from boundjax._numerics.rounding import upper_mean_of_first
-from boundjax._numerics.status import first_fault
+from boundjax._numerics.status import first_fault, joined
 from boundjax._suprema import check_request
 from boundjax.bounds import Certificate, Status, rademacher_certificate, round_up, upper_mean
 from boundjax.losses import Loss
@@ -94,7 +95,8 @@ class SRM(Method):
             return super().obstacle(member, loss) or lacks_growth(member, loss)
         if lack := super().obstacle(member, loss) or missing_for(member, "complexity", loss):
             return lack
-        return None if can(member, HasSuprema) or can(member, HasCapacity) else NO_UPPER_BOUND
+        candidate = Candidate(member)
+        return None if candidate.suprema or candidate.capacity else NO_UPPER_BOUND
 
     def run(self, problem: Problem) -> Outcome:
         if self.penalty_scale == "slope":
@@ -116,14 +118,13 @@ class SRM(Method):
         return None if is_bound else f"the empirical risk + {self.penalty_scale:g} × the penalty"
 
     def _fit_and_measure(self, problem: Problem) -> tuple[Runs, Certificate]:
-        task, rows = problem.task, len(problem.task.certify[1])
-        if any(can(member, HasSuprema) for member in problem.family):
-            check_request(rows, self.draws, resources_for(self.memory, self.mesh))
+        task, candidates = problem.task, [*map(Candidate, problem.family)]
+        if any(candidate.suprema for candidate in candidates):
+            check_request(len(task.certify[1]), self.draws, resources_for(self.memory, self.mesh))
         sampling = SignDraws(library_key(problem.key, "signs"), self.draws, self.memory, self.mesh)
-        runs = run_padded(problem, "complexity", _train_and_measure, sampling, problem._counted)
+        runs = fit_all(Job.of(problem), _train_and_measure, sampling, ability="complexity")
         certificates = certify_both(
-            rows,
-            problem._counted,
+            problem._certify,
             runs.stacked(lambda result: result[1]),
             lambda measurements, n: certify_measurements(
                 measurements,
@@ -135,7 +136,7 @@ class SRM(Method):
                 inequality=self.inequality,
             ),
         )
-        if task.loss.is_zero_one and any(can(member, Climbable) for member in problem.family):
+        if task.loss.is_zero_one and any(candidate.initial_params for candidate in candidates):
             certificates = certificates.assuming(RAMP_NOTE)
         return runs, certificates
 
@@ -179,7 +180,7 @@ def measure(
         (capacity.holds_model, Status.OUTSIDE_CLASS),
     )
     numbers = (
-        upper_mean_of_first(losses, real_count(data)),
+        upper_mean_of_first(losses, Rows(data).size),
         capacity.complexity,
         draws,
         capacity.weight,
@@ -188,31 +189,30 @@ def measure(
 
 
 def _train_and_measure(
-    member: ModelClass, task: Task, sampling: SignDraws, counted: Array | None
+    member: ModelClass, task: Task, sampling: SignDraws
 ) -> tuple[PyTree, list[Measurement]]:
-    params = member.fit(task.certify, loss=task.loss, key=task.key)
-    if can(member, Climbable):
-        params = member.project(params, loss=task.loss)
-    return portable(member, params), [
-        _measure_class(member, params, data, task.loss, sampling)
-        for data in both_readings(task.certify, counted)
+    candidate, readings = Candidate(member), Rows(task.certify).readings()
+    params, model = candidate.fit_inside(readings[0], task.loss, task.key)
+    return model, [
+        measure(member, model, data, *_capacity(candidate, params, data, task.loss, sampling))
+        for data in readings
     ]
 
 
-def _measure_class(
-    member: ModelClass, params: PyTree, data: Data, loss: Loss, sampling: SignDraws
-) -> Measurement:
-    model = portable(member, params)
-    if not can(member, HasSuprema):
-        capacity = cast(HasCapacity, member).capacity(params, data, loss=loss)
-        return measure(member, model, data, capacity)
-    sampled = member.suprema(data, loss=loss, **sampling.options)
+def _capacity(
+    candidate: Candidate, params: PyTree, data: Data, loss: Loss, sampling: SignDraws
+) -> tuple[Capacity, float]:
+    """A bound on the class's complexity, and the number of sign draws that it is a mean of."""
+    if candidate.suprema is None:
+        assert candidate.capacity is not None
+        return candidate.capacity(params, data, loss=loss), jnp.inf
+    sampled = candidate.suprema(data, loss=loss, **sampling.options)
     if sampled.kind == "lower":
         raise ValueError(
             f"Its suprema are lower estimates, and SRM needs {NO_UPPER_BOUND}. Use bj.Holdout()."
         )
     capacity = Capacity(round_up(upper_mean(sampled.suprema) + sampled.rounding), loss)
-    return measure(member, model, data, capacity, sampled.suprema.shape[-1])
+    return capacity, sampled.suprema.shape[-1]
 
 
 @compiled("inequality")
@@ -228,7 +228,7 @@ def certify_measurements(
     inequality: str,
 ) -> Certificate:
     def certify(measured: Measurement, status: jax.Array, q: Array) -> Certificate:
-        status = jnp.where(status == Status.OK, measured.status, status)
+        status = joined(status, measured.status)
         sound = status == Status.OK
         return rademacher_certificate(
             jnp.where(sound, measured.empirical, high),

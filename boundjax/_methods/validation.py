@@ -1,33 +1,31 @@
 """From candidates' losses or predictions on validation rows to their certificates."""
 
-import dataclasses
 from typing import NamedTuple, cast
 
 import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from boundjax._data.copies import both_readings
+from boundjax._contracts.outputs import Reading, outputs_of, portable, read_outputs
+from boundjax._contracts.protocols import Data, ModelClass
+from boundjax._data.copies import certify_both
 from boundjax._data.losses import LOSSES_AT_ONCE, padded_losses, unit_losses
-from boundjax._data.problem import Problem
-from boundjax._fitting.batches import stack
-from boundjax._fitting.runs import Runs
+from boundjax._data.rows import Rows
+from boundjax._fitting.problem import Problem, Task
+from boundjax._fitting.runs import Job, Runs, fit_all
 from boundjax._methods.choice import SCALED_RULE, row_shares, scaled_criterion
-from boundjax._methods.method import Outcome
 from boundjax._numerics.chunks import map_in_chunks
 from boundjax._numerics.compiling import compiled
-from boundjax._numerics.pytrees import Array, Scalar, array_module, is_traced
+from boundjax._numerics.pytrees import Array, PyTree, Scalar, array_module, stack
 from boundjax._numerics.requirements import enforce
-from boundjax._numerics.status import Status, first_fault
+from boundjax._numerics.status import Status, first_fault, joined
 from boundjax.bounds import (
     Certificate,
     by_group,
     holdout_of_first,
     rank_by_bound,
-    under_both_readings,
 )
-from boundjax.measures import Observations, certify_measure
+from boundjax.measures import Measure, Observations, certify_measure
 
 INEQUALITIES = ("auto", "hoeffding", "kl", "binomial", "betting")
 NO_BINOMIAL = "A group's mean loss is not 0 or 1, as the binomial bound needs. Use 'auto' or 'kl'."
@@ -40,30 +38,21 @@ class Readings(NamedTuple):
     status: Array
 
 
-def readings_of(runs: Runs, rows: int) -> Readings:
-    """From runs whose results are `(params, (values, diverged))`, without the padding."""
+def validate(job: Job, measure: Measure | None) -> tuple[Runs, Readings]:
+    """Train every class on a job's `fit` rows, and read its outputs on the others."""
+    runs = fit_all(job, _train_and_read, Reading.of(measure, job.task.loss), ability="fit")
 
-    def real_part(values: jax.Array) -> Array:
-        return values if is_traced(values) else np.asarray(values)[:rows]
+    def without_padding(values: jax.Array) -> Array:
+        return array_module(values).asarray(values)[: len(job.task.certify[1])]
 
-    values, diverged = runs.stacked(lambda result: (real_part(result[1][0]), result[1][1]))
-    status = first_fault((runs.status == Status.OK, runs.status), (~diverged, Status.FIT_FAILED))
-    return Readings(values, status)
+    values, diverged = runs.stacked(lambda result: (without_padding(result[1]), result[2]))
+    return runs, Readings(values, joined(runs.status, first_fault((~diverged, Status.FIT_FAILED))))
 
 
-def judge(problem: Problem, runs: Runs, inequality: str) -> Outcome:
-    """Certify the models of runs whose results are `(params, (values, diverged))`."""
-    readings = readings_of(runs, len(problem.task.certify[1]))
-    verdict = certify_readings(problem, readings, inequality)
-    return Outcome(
-        runs.classes,
-        runs.each(lambda result: result[0]),
-        verdict.certificates,
-        verdict.criterion,
-        runs.errors,
-        _losses=verdict.losses,
-        _rule=verdict.rule,
-    )
+def _train_and_read(member: ModelClass, task: Task, reading: Reading) -> tuple[PyTree, ...]:
+    params = portable(member, member.fit(cast(Data, task.fit), loss=task.loss, key=task.key))
+    x, y = task.certify
+    return params, *read_outputs(reading, task.loss, outputs_of(member, params, x), y)
 
 
 class Validated(NamedTuple):
@@ -82,59 +71,48 @@ class Validated(NamedTuple):
     losses: Array | None
 
 
-def certify_readings(problem: Problem, readings: Readings, inequality: str) -> Validated:
+def certify_readings(
+    problem: Problem, rows: Rows, q: Array, readings: Readings, inequality: str
+) -> Validated:
     """Certify the candidates on all the rows, and again without any copies among them."""
-    found = _certify_rows(problem, readings, inequality)
-    if (counted := problem._counted) is None:
+    found = _certify_rows(problem, rows, q, readings, inequality)
+    if rows.counted is None:
         return found
-    distinct = without_copies(problem)
-    again = _certify_rows(
-        distinct, readings._replace(values=readings.values[:, counted]), inequality
+    readings = readings._replace(values=readings.values[:, rows.counted])
+    again = _certify_rows(problem, rows.take(rows.counted), q, readings, inequality)
+    both = certify_both(rows, [found, again], lambda each, _: each.certificates)
+    return again._replace(
+        certificates=both, criterion=again.criterion if again.rule else rank(both)
     )
-    copies = readings.values.shape[1] - len(counted)
-    both = under_both_readings([found.certificates, again.certificates], copies)
-    criterion = again.criterion if again.rule else rank(both)
-    return again._replace(certificates=both, criterion=criterion)
 
 
-def without_copies(problem: Problem) -> Problem:
-    """The problem with only those certifying rows in its `task` that are no copies."""
-    if (counted := problem._counted) is None:
-        return problem
-    task = dataclasses.replace(
-        problem.task, certify=both_readings(problem.task.certify, counted)[1]
-    )
-    return dataclasses.replace(problem, task=task, _extras=problem._extras.take(counted))
-
-
-def _certify_rows(problem: Problem, readings: Readings, inequality: str) -> Validated:
-    task, extras, measure = problem.task, problem._extras, problem._measure
+def _certify_rows(
+    problem: Problem, rows: Rows, q: Array, readings: Readings, inequality: str
+) -> Validated:
+    loss, delta, measure = problem.task.loss, problem.task.delta, problem._measure
     if measure is None:
-        losses = unit_losses(readings.values, extras.groups, *task.loss.range)
-        grouped = extras.groups is not None
-        inequality = resolve_inequality(inequality, task.loss.is_zero_one, grouped=grouped)
-        given = readings.status, problem.weights, task.delta, *task.loss.range
-        found = certify_candidates(
-            losses, *given, inequality=inequality, is_zero_one=task.loss.is_zero_one
-        )
+        losses = unit_losses(readings.values, rows.groups, *loss.range)
+        grouped = rows.groups is not None
+        inequality = resolve_inequality(inequality, loss.is_zero_one, grouped=grouped)
+        given = losses, readings.status, q, delta, *loss.range
+        found = certify_candidates(*given, inequality=inequality, is_zero_one=loss.is_zero_one)
         return found._replace(certificates=by_group(found.certificates)) if grouped else found
     each = [
-        certify_measure(measure, observed(problem, values), task.delta, q)
-        for values, q in zip(readings.values, problem.weights, strict=True)
+        certify_measure(measure, observed(problem, rows, values), delta, weight)
+        for values, weight in zip(readings.values, q, strict=True)
     ]
     certificates = jax.tree.map(stack, *each).voided(readings.status)
-    if measure.reads != "losses" or task.loss.is_zero_one:
+    if measure.reads != "losses" or loss.is_zero_one:
         return Validated(certificates, rank(certificates), None, None)
-    shares = row_shares(problem)
-    criterion = scaled_criterion(certificates, readings.values, problem.weights, shares)
+    criterion = scaled_criterion(certificates, readings.values, q, row_shares(rows))
     return Validated(certificates, criterion, SCALED_RULE, None)
 
 
-def observed(problem: Problem, predictions: Array) -> Observations:
-    groups, weights, covariates = problem._extras
-    y, labels = problem.task.certify[1], problem.task.loss.labels
-    y = array_module(y).asarray(y)
-    return Observations(y, predictions, covariates, weights, groups, problem._max_weight, labels)
+def observed(problem: Problem, rows: Rows, predictions: Array) -> Observations:
+    """The rows as a measure receives them."""
+    known = rows.covariates, rows.weights, rows.groups, problem._max_weight
+    y = array_module(rows.y).asarray(rows.y)
+    return Observations(y, predictions, *known, problem.task.loss.labels)
 
 
 rank = compiled()(rank_by_bound)

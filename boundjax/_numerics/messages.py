@@ -1,10 +1,14 @@
-"""Text for the user: warnings that point at the user's own line, and safe forms of their words."""
+"""What the user is shown: warnings at their own line, progress, and safe forms of their words."""
 
 import contextlib
 import inspect
 import os
 import warnings
 from pathlib import Path
+
+from tqdm import tqdm
+
+QUIET_SECONDS = 2
 
 _PACKAGE = str(Path(__file__).parent.parent)
 
@@ -16,6 +20,12 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     while frame is not None and frame.f_code.co_filename.startswith(inside):
         frame, level = frame.f_back, level + 1
     warnings.warn(printable(message), category, stacklevel=level)
+
+
+def progress_bar(total: int, unit: str, *, silent: bool) -> tqdm:
+    """A bar that shows only on a terminal, and only once the work has taken a while."""
+    disable = True if silent else None
+    return tqdm(total=total, unit=unit, leave=False, delay=QUIET_SECONDS, disable=disable)
 
 
 def printable(text: str) -> str:

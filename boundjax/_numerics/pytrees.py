@@ -96,6 +96,10 @@ def array_module(*trees: PyTree) -> PyTree:
     return jnp if is_traced(*trees) else np
 
 
+def stack(*arrays: PyTree) -> PyTree:
+    return array_module(arrays).stack(arrays)
+
+
 def unfolded(arrays: T) -> T:
     """`arrays`, hidden from constant folding. Use it before a bitcast or a `searchsorted`.
 

@@ -95,3 +95,8 @@ def first_fault(*checks: tuple[ArrayLike, Status | Array]) -> jax.Array:
     for holds, fault in reversed(checks):
         status = where(holds, status, np.int32(fault) if isinstance(fault, Status) else fault)
     return status
+
+
+def joined(*statuses: Array) -> jax.Array:
+    """The first of these that is not `OK`, entry by entry."""
+    return first_fault(*((status == Status.OK, status) for status in statuses))

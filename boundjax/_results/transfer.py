@@ -12,11 +12,12 @@ from boundjax._contracts.outputs import check_outputs, decoded
 from boundjax._data.arrays import as_targets
 from boundjax._data.copies import certify_both
 from boundjax._data.estimators import own_copy
-from boundjax._data.extras import Extras, read_groups
+from boundjax._data.extras import read_groups
 from boundjax._data.features import batch_fault, first_rows, share_changed_by_batch
-from boundjax._data.losses import padded_losses, unit_losses
+from boundjax._data.losses import kept_losses, padded_losses
 from boundjax._data.predictions import as_outputs, in_label_order
-from boundjax._data.tables import as_array, refuse_reordered, row_count, take_rows
+from boundjax._data.rows import Rows
+from boundjax._data.tables import as_array, refuse_reordered, row_count
 from boundjax._numerics.labels import UNKNOWN, Labels
 from boundjax._numerics.pytrees import Array, RawInput, Scalar
 from boundjax._numerics.requirements import enforce, probability
@@ -55,9 +56,7 @@ def certify_other(
     distances, power, reach = _distances(loss, outputs, _predictions(predict, x, loss))
 
     def certify(index: np.ndarray | None, _: int) -> Certificate:
-        own = unit_losses(
-            take_rows(distances, index), Extras(groups).take(index).groups, 0.0, reach
-        )
+        own = kept_losses(distances, groups, index, 0.0, reach)
         return transfer_certificate(
             first,
             *padded_losses(own),
@@ -69,7 +68,7 @@ def certify_other(
         )
 
     readings = [None] if counted is None else [None, counted]
-    certificate = certify_both(len(distances), counted, readings, certify)
+    certificate = certify_both(Rows((None, distances), counted=counted), readings, certify)
     if first.bound > first.high:  # The new bound is capped, and must not lose that allowance.
         rows = first.inputs["clipped_rows"]
         certificate = allowing_for_clipping(certificate, rows, first.bound - first.high)

@@ -11,7 +11,7 @@ from boundjax._data.tables import take_rows
 from boundjax._numerics.pytrees import RawInput
 from boundjax._numerics.status import Status
 from boundjax._results.selection import Selection
-from boundjax._sklearn.trials import Trial
+from boundjax._sklearn.parallel import Trial
 
 Score = Callable[[RawInput, RawInput, np.ndarray, np.ndarray], float]
 """Scores outputs, given their rows' x, y and positions in the split."""

@@ -10,8 +10,8 @@ from sklearn import metrics
 
 from boundjax._contracts.outputs import Reading, read_outputs
 from boundjax._data.extras import Scoring, read_extras
-from boundjax._data.problem import Problem
 from boundjax._data.targets import encoded
+from boundjax._fitting.problem import Problem
 from boundjax._methods.validation import observed
 from boundjax._numerics.labels import Labels
 from boundjax._numerics.pytrees import Array, RawInput
@@ -115,14 +115,18 @@ def clipped(loss: Loss, outputs: np.ndarray) -> np.ndarray:
 
 
 def certify_by_row(
-    problem: Problem, result: Selection, values: Array, max_group_size: int
-) -> Certificate:
+    problem: Problem, result: Selection, outputs: Array, max_group_size: int
+) -> Certificate | None:
     """The chosen model's risk with every row of the groups counting equally, by M3.
 
     A group's mean, weighted by its size, is its sum. A limit that was only seen would not do, as a
     rare large group can hold most of the rows. The model's own q pays for having chosen it.
     """
-    rows = observed(problem, values)
+    held, loss = problem._certify, problem.task.loss
+    if held.counted is not None:  # Nothing is proved for copies across groups.
+        return None
+    values, _ = read_outputs(Reading.of(problem._measure, loss), loss, outputs, held.y)
+    rows = observed(problem, held, values)
     sizes = np.bincount(np.asarray(rows.groups))[rows.groups]
     rows = dataclasses.replace(rows, weights=sizes.astype(float), max_weight=float(max_group_size))
     measure = problem._measure or Subgroup(None, problem.task.loss)

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import functools
 import itertools
 from collections.abc import Callable, Mapping
 from numbers import Real
@@ -27,18 +26,16 @@ from boundjax._api.assembly import assemble
 from boundjax._api.select import build_problem
 from boundjax._classes.learner import Learner
 from boundjax._contracts.family import Family
-from boundjax._contracts.protocols import Data, ModelClass
+from boundjax._contracts.protocols import ModelClass
 from boundjax._data.arrays import as_targets
 from boundjax._data.estimators import seed_from
 from boundjax._data.extras import Scoring, read_extras, read_groups, refuse_mask, refuse_misaligned
-from boundjax._data.problem import Problem
 from boundjax._data.split import Split
 from boundjax._data.tables import take_rows
-from boundjax._fitting.subsets import folds_of
-from boundjax._methods.folds import fold_count, judge_with_folds
+from boundjax._fitting.problem import Problem
+from boundjax._fitting.runs import NothingFitted
 from boundjax._methods.holdout import Holdout
-from boundjax._methods.validation import judge
-from boundjax._numerics.messages import warn
+from boundjax._numerics.messages import printable, warn
 from boundjax._numerics.pytrees import RawInput
 from boundjax._numerics.requirements import enforce, whole
 from boundjax._results.selection import Selection
@@ -52,9 +49,9 @@ from boundjax._sklearn.conventions import (
     refuse_other_kind,
     with_winner_only,
 )
+from boundjax._sklearn.parallel import ThroughJoblib
 from boundjax._sklearn.scores import Scorer, certify_by_row, clipped
 from boundjax._sklearn.scoring import what_to_certify
-from boundjax._sklearn.trials import Job, as_runs, raise_if_all_failed, run_fold, run_trials
 from boundjax.bounds import Certificate, claim_of
 from boundjax.losses import Loss
 from boundjax.measures import Measure, Subgroup
@@ -208,7 +205,6 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         params = self._routed(params, groups)
         groups = None if groups is None else self._checked_groups(groups, len(y))
         sides = grid.split_rows(self.cv, y, groups, key)
-        fit_params = grid.training_params(params, sides[0], len(y))
         split = Split(*((take_rows(X, side), y[side]) for side in sides))
         settings = list(ParameterGrid(self.param_grid))
         method = Holdout(inequality=self.inequality, folds=self.folds)
@@ -223,31 +219,26 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
             groups=None if groups is None else groups[order],
             key=key,
         )
-        count = fold_count(problem, self.folds)
-        folds = None if count is None else folds_of(problem, count)
-
-        job = Job(
-            (cast(Data, problem.raw.fit)[0], split.fit[1]),
-            problem.raw.certify[0],
-            fit_params,
+        launcher = ThroughJoblib(
+            split.fit[1],
+            grid.training_params(params, sides[0], len(y)),
+            {name: getattr(self, name) for name in ("n_jobs", "pre_dispatch", "verbose")},
             seed=seed_from(problem.task.key),
             scores_training=self.return_train_score,
             raises=self.error_score == "raise",
         )
-        options = {name: getattr(self, name) for name in ("n_jobs", "pre_dispatch", "verbose")}
-        trials = run_trials(problem, job, **options)
-        raise_if_all_failed(problem, trials)
-        runs = as_runs(problem, trials)
-        if folds is None:
-            outcome = judge(problem, runs, self.inequality)
-        else:
-            on_fold = functools.partial(run_fold, job, options)
-            outcome = judge_with_folds(problem, runs, on_fold, folds, self.inequality)
+        try:
+            outcome = method.run(dataclasses.replace(problem, _launcher=launcher))
+        except NothingFitted:
+            # As in scikit-learn, the estimator's own error keeps its type.
+            first, name = cast(Exception, launcher.trials[0].error), problem.family.names[0]
+            first.add_note(printable(f"No candidate could be fitted. This is from {name}."))
+            raise first from first.__cause__
         record(self, assemble(problem, method, outcome))
         self._by_row = None
-        if groups is not None and self.max_group_size is not None and problem._counted is None:
-            _, (values, _) = runs.results[self.best_index_]
-            self._by_row = certify_by_row(problem, self.selection_, values, self.max_group_size)
+        if groups is not None and self.max_group_size is not None:
+            outputs = launcher.trials[self.best_index_].outputs
+            self._by_row = certify_by_row(problem, self.selection_, outputs, self.max_group_size)
 
         self.cv_results_ = cv_results(
             self.selection_,
@@ -255,10 +246,10 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
             self.error_score,
             with_training=self.return_train_score,
             settings=settings,
-            trials=trials,
+            trials=launcher.trials,
             split=split,
             criterion=np.asarray(outcome.criterion),
-            counted=problem._counted,
+            counted=problem._certify.counted,
         )
         self.best_estimator_ = self.selection_.params
         self.best_params_ = settings[self.best_index_]

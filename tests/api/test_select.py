@@ -163,7 +163,7 @@ def test_an_interrupt_keeps_the_finished_fits():
 
 
 def test_progress_shows_on_a_terminal_only_and_can_be_silenced(monkeypatch, capsys):
-    monkeypatch.setattr("boundjax._fitting.runs.QUIET_SECONDS", 0)
+    monkeypatch.setattr("boundjax._numerics.messages.QUIET_SECONDS", 0)
 
     def printed(run):
         run()

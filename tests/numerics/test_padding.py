@@ -7,7 +7,7 @@ from scipy.stats import beta
 
 import boundjax as bj
 from boundjax._data.split import random_split
-from boundjax._fitting import runs
+from boundjax._fitting import batches
 from boundjax._numerics.padding import padded_length
 
 
@@ -68,7 +68,7 @@ def test_a_padded_fit_is_the_unpadded_one(member, method, loss, monkeypatch):
         return bj.select([member], data, method=method, loss=loss)
 
     padded = run()
-    monkeypatch.setattr(runs, "_MOST_PADDED", 0)
+    monkeypatch.setattr(batches, "_MOST_PADDED", 0)
     plain, new_rows = run(), table(200)[0]
     assert padded.certificate.n == plain.certificate.n == 90
     np.testing.assert_allclose(padded.bound, plain.bound, rtol=2e-3)

@@ -20,7 +20,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import boundjax as bj
-from boundjax._sklearn import trials
+from boundjax._sklearn import parallel as trials
 from boundjax._sklearn.search import CertifiedSearch
 from boundjax._sklearn.selectors import CertifiedClassifier, CertifiedRegressor
 

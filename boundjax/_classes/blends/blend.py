@@ -15,9 +15,8 @@ from boundjax._contracts.outputs import outputs_of
 from boundjax._contracts.pooling import contribution, pooled, pools_labels
 from boundjax._contracts.protocols import Data, ModelClass
 from boundjax._data.arrays import as_features
-from boundjax._fitting.batches import stack
 from boundjax._numerics.compiling import compiled
-from boundjax._numerics.pytrees import Array, PyTree, RawInput, Scalar, pytree, static
+from boundjax._numerics.pytrees import Array, PyTree, RawInput, Scalar, pytree, stack, static
 from boundjax._numerics.requirements import Requirement
 from boundjax.losses import Loss
 

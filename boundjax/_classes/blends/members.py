@@ -12,15 +12,14 @@ from boundjax._classes.blends.blend import Part
 from boundjax._contracts.capabilities import on_host, takes_raw_rows
 from boundjax._contracts.outputs import check_outputs, outputs_of, portable
 from boundjax._contracts.protocols import Data, ModelClass
-from boundjax._data.problem import Problem, Task
-from boundjax._data.tables import row_count, take_rows
-from boundjax._fitting.batches import stack
-from boundjax._fitting.runs import NothingFitted, run_padded
-from boundjax._fitting.subsets import finished
+from boundjax._data.rows import Rows
+from boundjax._data.tables import row_count
+from boundjax._fitting.problem import Task
+from boundjax._fitting.runs import Job, NothingFitted, fit_all
 from boundjax._numerics.messages import printable, warn
 from boundjax._numerics.packing import is_float
 from boundjax._numerics.padding import padded_length, with_padding
-from boundjax._numerics.pytrees import Array, Flag, PyTree, RawInput, is_traced
+from boundjax._numerics.pytrees import Array, Flag, PyTree, RawInput, is_traced, stack
 
 
 class Members(NamedTuple):
@@ -46,8 +45,8 @@ class Members(NamedTuple):
             if fit is not None and (is_traced(weights) or weights[k] > 0)
         ]
 
-    def outputs(self, problem: Problem, length: int) -> list[Array | Exception | None]:
-        """Each model's outputs on the problem's certifying rows, or what it threw.
+    def outputs(self, task: Task, length: int) -> list[Array | Exception | None]:
+        """Each model's outputs on the task's certifying rows, or what it threw.
 
         The rows are padded as if there were `length`, so that all folds and stages share programs.
         """
@@ -55,34 +54,30 @@ class Members(NamedTuple):
         for member, fit, usable in zip(self.classes, self.fits, self.usable, strict=True):
             try:
                 is_absent = fit is None or not (is_traced(usable) or usable)
-                found.append(None if is_absent else outputs_on(problem, member, fit, length))
+                found.append(None if is_absent else outputs_on(task, member, fit, length))
             except Exception as error:
                 found.append(error)
         return found
 
 
-def fit_members(problem: Problem) -> Members:
+def fit_members(job: Job, prior: Array) -> Members:
     """Fit every class on the `fit` rows. No class sees the certifying rows, even to fail on them.
 
     Raises:
         NothingFitted: If no class gave a model.
     """
-
-    def blind(task: Task) -> Task:
-        first = tuple(take_rows(part, np.arange(1)) for part in cast(Data, task.fit))
-        return dataclasses.replace(task, certify=cast(Data, first))
-
-    problem = dataclasses.replace(problem, task=blind(problem.task), raw=blind(problem.raw))
-    runs = finished(run_padded(problem, "fit", _fit))
+    first = Rows(cast(Data, job.task.fit)).take(np.arange(1))
+    blind = dataclasses.replace(job.task, certify=first)
+    runs = fit_all(dataclasses.replace(job, task=blind, is_part=True), _fit, ability="fit")
     fits = runs.each(lambda result: result[0])
     usable = stack(*(result is not None and result[1] for result in runs.results))
-    usable &= problem.weights > 0
+    usable &= prior > 0
     errors = tuple(
         _DIVERGED if error is None and not is_traced(ok) and not ok and q > 0 else error
-        for error, ok, q in zip(runs.errors, usable, problem.weights, strict=True)
+        for error, ok, q in zip(runs.errors, usable, prior, strict=True)
     )
     if not (is_traced(usable) or usable.any()):
-        name, error = next(p for p in zip(problem.family.names, errors, strict=True) if p[1])
+        name, error = next(p for p in zip(job.family.names, errors, strict=True) if p[1])
         raise NothingFitted(printable(f"No class could be fitted. {name}: {error}"))
     return Members(runs.classes, fits, usable, errors)
 
@@ -98,15 +93,15 @@ def _fit(member: ModelClass, task: Task) -> tuple[PyTree, Flag]:
     return params, ~jnp.array(has_nan, bool).any()
 
 
-def outputs_on(problem: Problem, member: ModelClass, fit: PyTree, length: int) -> Array:
-    """One model's outputs on the problem's certifying rows."""
-    x, y = cast(tuple[RawInput, Array], problem.task_for(member).certify)
+def outputs_on(task: Task, member: ModelClass, fit: PyTree, length: int) -> Array:
+    """One model's outputs on the task's certifying rows."""
+    x, y = cast(tuple[RawInput, Array], Rows(task.certify).for_class(member))
     if not (on_host(member) or is_traced(x)):
         x = with_padding(x, padded_length(length))
     elif not takes_raw_rows(member):
         x = jnp.asarray(x)
     outputs = outputs_of(member, fit, x)
-    check_outputs(problem.task.loss, outputs, row_count(x))
+    check_outputs(task.loss, outputs, row_count(x))
     return (outputs if is_traced(outputs) else np.asarray(outputs))[: len(y)]
 
 

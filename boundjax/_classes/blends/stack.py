@@ -21,11 +21,11 @@ from boundjax._contracts.capabilities import (
 from boundjax._contracts.family import Family
 from boundjax._contracts.protocols import Data, ModelClass
 from boundjax._data.arrays import as_features
-from boundjax._data.features import Features
-from boundjax._data.problem import Grouped, Problem, Task
+from boundjax._data.rows import Rows
+from boundjax._data.split import folds_of
 from boundjax._data.targets import encoded, lacks_range, with_labels
-from boundjax._fitting.runs import NothingFitted
-from boundjax._fitting.subsets import folds_of, on_rows
+from boundjax._fitting.problem import Task
+from boundjax._fitting.runs import Job, NothingFitted
 from boundjax._numerics.pytrees import array_module, pytree, static
 from boundjax._numerics.requirements import Requirement, whole
 from boundjax._numerics.settings import float_dtype
@@ -84,38 +84,22 @@ class Stack(Blend):
     def fit(self, data: Data, *, loss: Loss, key: jax.Array) -> Params:
         """The members' models, fitted on all of `data`, with their weights."""
         data, loss = _settled(data, loss)
-        problem = self._problem(data, loss, key)
-        folds = folds_of(problem, self.folds)
-        members, record = fit_members(problem), Record(loss, len(data[1]))
-        warn_of_absent(problem.family.names, members.errors, "in a Stack")
+        x, y = data[0], array_module(data[1]).asarray(data[1])
+        floats = x if all(map(takes_raw_rows, self.family)) else as_features(x)
+        rows, prior = Rows(data).replace(floats, y, table=x), np.ones(len(self.family))
+        family = Family((_with_scores(member, loss) for member in self.family), self.names)
+        task = Task(rows, rows, loss, 0.5, key)
+        job = Job(family, task, first_fault(), longest=(len(y), 0))
+        folds = folds_of(rows, self.folds, loss, key)
+        members, record = fit_members(job, prior), Record(loss, len(y))
+        warn_of_absent(family.names, members.errors, "in a Stack")
         longest = max((len(held) for _, held in folds), default=0)
-        for turn, (training, held) in enumerate(folds):
-            fold = on_rows(problem, training, held, turn)
+        for fold in job.splits(rows, folds, "fold"):
             with contextlib.suppress(NothingFitted):  # The other folds still give the weights.
-                outputs = fit_members(fold).outputs(fold, longest)
+                outputs = fit_members(fold, prior).outputs(fold.task, longest)
                 record.add(without_errors(outputs), fold.task.certify[1])
         weights = record.weights(members.usable.astype(float_dtype()))
         return blend_params(members.parts(*weights), loss, len(self.family))
-
-    def _problem(self, data: Data, loss: Loss, key: jax.Array) -> Problem:
-        """The family's own problem on these rows, which gives each class the form that it takes."""
-        x, y = data[0], array_module(data[1]).asarray(data[1])
-        raw = task = Task((x, y), (x, y), loss, 0.5, key)
-        if not all(map(takes_raw_rows, self.family)):
-            floats = cast(Data, (as_features(x), y))
-            task = dataclasses.replace(raw, fit=floats, certify=floats)
-        return Problem(
-            Family((_with_scores(member, loss) for member in self.family), self.names),
-            np.ones(len(self.family)),
-            task,
-            raw,
-            Features(),
-            first_fault(),
-            key=None,
-            progress=False,
-            _together=data.groups if isinstance(data, Grouped) else None,
-            _padded_as=(len(y), 0),
-        )
 
 
 def _settled(data: Data, loss: Loss) -> tuple[Data, Loss]:
