@@ -1,4 +1,4 @@
-"""The parts from which to build a model class, a loss or a selection method of your own."""
+"""The parts from which to build a model class, a loss, a method or a theorem of your own."""
 
 from boundjax._api.checking import check_class
 from boundjax._contracts.complexity import Capacity
@@ -32,6 +32,7 @@ from boundjax._methods.method import Method, Outcome
 from boundjax._numerics.exports import publish
 from boundjax._numerics.pytrees import pytree, static
 from boundjax._numerics.resources import Resources
+from boundjax.bounds import Setting, Theorem, register_theorem
 
 __all__ = [
     "Alignable",
@@ -60,12 +61,15 @@ __all__ = [
     "Reserves",
     "Resources",
     "Runs",
+    "Setting",
     "Shapeable",
     "SharesWork",
     "Task",
+    "Theorem",
     "check_class",
     "outputs_of",
     "pytree",
+    "register_theorem",
     "run_classes",
     "static",
 ]

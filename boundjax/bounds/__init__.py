@@ -28,6 +28,9 @@ from boundjax.bounds._certificate import restated as restated
 from boundjax.bounds._certificate import under_both_readings as under_both_readings
 from boundjax.bounds._claim import Claim as Claim
 from boundjax.bounds._claim import mirrored as mirrored
+from boundjax.bounds._class_certificates import counting_certificate as counting_certificate
+from boundjax.bounds._class_certificates import description_certificate as description_certificate
+from boundjax.bounds._class_certificates import rademacher_certificate
 from boundjax.bounds._complexities import (
     ball_complexity,
     contraction,
@@ -39,27 +42,35 @@ from boundjax.bounds._complexities import (
     vector_contraction,
 )
 from boundjax.bounds._counting import GHOSTS as GHOSTS
-from boundjax.bounds._counting import counting_certificate as counting_certificate
-from boundjax.bounds._description import description_certificate as description_certificate
 from boundjax.bounds._differences import POWERS as POWERS
 from boundjax.bounds._groups import MOST_IN_A_GROUP as MOST_IN_A_GROUP
 from boundjax.bounds._groups import by_group as by_group
 from boundjax.bounds._groups import group_losses as group_losses
 from boundjax.bounds._groups import group_means as group_means
-from boundjax.bounds._holdout import holdout_certificate
-from boundjax.bounds._holdout import holdout_of_first as holdout_of_first
-from boundjax.bounds._holdout import summarise_losses as summarise_losses
+from boundjax.bounds._holdout_certificates import holdout_certificate
+from boundjax.bounds._holdout_certificates import holdout_of_first as holdout_of_first
+from boundjax.bounds._holdout_certificates import measure_certificate as measure_certificate
+from boundjax.bounds._holdout_certificates import progressive_certificate as progressive_certificate
+from boundjax.bounds._holdout_certificates import quantile_certificate as quantile_certificate
+from boundjax.bounds._holdout_certificates import transfer_certificate as transfer_certificate
+from boundjax.bounds._holdout_certificates import (
+    uneven_progressive_certificate as uneven_progressive_certificate,
+)
 from boundjax.bounds._inversions import binomial_inverse, kl_inverse
-from boundjax.bounds._measures import measure_certificate as measure_certificate
 from boundjax.bounds._objective import pac_bayes_objective as pac_bayes_objective
-from boundjax.bounds._pac_bayes import MEAN_RISK as MEAN_RISK
-from boundjax.bounds._pac_bayes import gaussian_certificate, pac_bayes_certificate
-from boundjax.bounds._particles import particle_certificate
 from boundjax.bounds._planning import (
     draws_for_error,
     rows_for_gap,
     rows_for_kl_gap,
     rows_for_rademacher_gap,
+)
+from boundjax.bounds._posterior_certificates import average_certificate as average_certificate
+from boundjax.bounds._posterior_certificates import (
+    gaussian_certificate,
+    pac_bayes_certificate,
+    particle_certificate,
+    tandem_certificate,
+    vote_certificate,
 )
 from boundjax.bounds._posteriors import (
     pac_bayes_bound,
@@ -70,12 +81,7 @@ from boundjax.bounds._posteriors import (
 )
 from boundjax.bounds._posteriors import pac_bayes_limit as pac_bayes_limit
 from boundjax.bounds._posteriors import particle_moments as particle_moments
-from boundjax.bounds._progressive import progressive_certificate as progressive_certificate
-from boundjax.bounds._progressive import (
-    uneven_progressive_certificate as uneven_progressive_certificate,
-)
 from boundjax.bounds._progressive import weigh_bets as weigh_bets
-from boundjax.bounds._quantiles import quantile_certificate as quantile_certificate
 from boundjax.bounds._rademacher import (
     expected_rademacher_bound,
     expected_rademacher_oracle,
@@ -88,19 +94,22 @@ from boundjax.bounds._rademacher import (
     textbook_rademacher_penalty,
 )
 from boundjax.bounds._ratios import pair_histogram as pair_histogram
+from boundjax.bounds._registration import register_theorem as register_theorem
 from boundjax.bounds._regret import Verdict as Verdict
 from boundjax.bounds._regret import pair_limits as pair_limits
 from boundjax.bounds._regret import pair_nats as pair_nats
 from boundjax.bounds._regret import racing_limits as racing_limits
 from boundjax.bounds._regret import verdict as verdict
 from boundjax.bounds._regret import widest_difference as widest_difference
-from boundjax.bounds._structural import rademacher_certificate
+from boundjax.bounds._setting import Setting as Setting
+from boundjax.bounds._tails import summarise_losses as summarise_losses
 from boundjax.bounds._text import format_confidence as format_confidence
 from boundjax.bounds._text import format_down as format_down
 from boundjax.bounds._text import format_up
+from boundjax.bounds._theorems import MEAN_RISK as MEAN_RISK
+from boundjax.bounds._theorems import Theorem as Theorem
 from boundjax.bounds._theorems import theorem_name as theorem_name
 from boundjax.bounds._training import training_bound, training_oracle, training_penalty
-from boundjax.bounds._transfer import transfer_certificate as transfer_certificate
 from boundjax.bounds._validation import (
     erm_oracle,
     kl_bound,
@@ -109,8 +118,6 @@ from boundjax.bounds._validation import (
     validation_oracle,
     validation_penalty,
 )
-from boundjax.bounds._votes import add_vote_theorems, tandem_certificate, vote_certificate
-from boundjax.bounds._votes import average_certificate as average_certificate
 
 # The names imported `as` themselves are for the rest of boundjax. Only these are public.
 __all__ = [
@@ -166,6 +173,4 @@ __all__ = [
     "vote_certificate",
 ]
 
-
-add_vote_theorems()
 publish(__name__)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -12,14 +12,16 @@ from jax.typing import ArrayLike
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.messages import printable
 from boundjax._numerics.pytrees import PyTree, pytree, static
-from boundjax._numerics.rounding import round_down
+from boundjax._numerics.rounding import as_float, round_down
 from boundjax._numerics.status import Status
 from boundjax.bounds._amendments import AMENDMENTS, amended, amendments_text, clipped_range
 from boundjax.bounds._claim import Claim
 from boundjax.bounds._json import decode, encode
+from boundjax.bounds._setting import Conclusion, check
 from boundjax.bounds._text import format_confidence, format_down, format_up
-from boundjax.bounds._theorems import THEOREMS, theorem_name
+from boundjax.bounds._theorems import INDEPENDENT, Theorem, find_theorem, is_built_in, theorem_name
 
+_FIELDS = ("n", "delta", "low", "high")
 _COPIED = (
     "Or else the rows are copies of such draws, of which no two are equal, and the copying did not "
     "look at their values (for recall, specificity, balanced accuracy or AUC, only at labels)."
@@ -47,7 +49,7 @@ class Certificate:
         inputs: The theorem's other arguments, by name.
         terms: What the theorem adds to `empirical`, before the cap at `high`.
         shares: How much of `delta` each step of this bound spends.
-        theorem: The theorem's label in docs/theory.md, such as `"V3 binomial"`.
+        theorem: The theorem's label in docs/theory.md, such as `"V3 binomial"`, or your own.
         assumptions: What must be true for the bound to hold.
 
     >>> certificate = bj.certify([False] * 20, delta=0.05)
@@ -216,6 +218,40 @@ class Certificate:
         )
 
 
+def certify_by(label: str, empirical: ArrayLike, **numbers: ArrayLike) -> Certificate:
+    """The certificate by the theorem with this label."""
+    return apply_theorem(label, find_theorem(label), empirical, numbers)
+
+
+def apply_theorem(
+    label: str, theorem: Theorem, empirical: ArrayLike, numbers: Mapping[str, ArrayLike]
+) -> Certificate:
+    """Check the numbers, derive the bound, and record all that is needed to derive it again."""
+    inputs = {name: _as_input(value) for name, value in numbers.items() if name not in _FIELDS}
+    q, low, high = numbers.get("q", 1.0), numbers.get("low", 0.0), numbers.get("high", 1.0)
+    setting = check(empirical, numbers["n"], numbers["delta"], q, low, high)
+    found = theorem.derive(setting, **{name: inputs[name] for name in inputs if name != "q"})
+    if not isinstance(found, Conclusion):
+        raise TypeError(f"The theorem {label!r} must return `setting.conclude(bound)`.")
+    return Certificate(
+        bound=found.bound,
+        status=found.status,
+        inputs=inputs | ({"q": as_float(q)} if "q" in inputs else {}),
+        terms=found.terms,
+        shares=found.shares,
+        theorem=label,
+        assumptions=(INDEPENDENT, *theorem.assumptions),
+        _claim=None,
+        **found.reported,
+    )
+
+
+def _as_input(value: ArrayLike) -> jax.Array:
+    """An array of integers or of default floats, which is how JSON brings it back."""
+    array = jnp.asarray(value)
+    return array if jnp.issubdtype(array.dtype, jnp.integer) else as_float(array)
+
+
 def claim_of(certificate: Certificate) -> Claim:
     return certificate._claim or Claim()
 
@@ -315,7 +351,7 @@ def rank_by_bound(certificates: Certificate) -> jax.Array:
 
 def penalty_alone(certificates: Certificate) -> jax.Array:
     """The bound that each theorem would give to a model whose loss is `low` on every row."""
-    if certificates.theorem not in THEOREMS:
+    if not is_built_in(certificates.theorem):
         return certificates.low
     inputs = _own_inputs(certificates)
     if "errors" in inputs:
@@ -325,26 +361,20 @@ def penalty_alone(certificates: Certificate) -> jax.Array:
     return _recompute(dataclasses.replace(certificates, empirical=certificates.low, inputs=inputs))
 
 
-@compiled()
 def _recompute(certificate: Certificate) -> jax.Array:
+    # A user's theorem travels as an argument, so that `compiled` never runs a stale trace of it.
+    label = certificate.theorem
+    return _derive_again(certificate, None if is_built_in(label) else find_theorem(label))
+
+
+@compiled("theorem")
+def _derive_again(certificate: Certificate, theorem: Theorem | None) -> jax.Array:
     if jnp.ndim(certificate.empirical):
-        return jax.vmap(_recompute)(certificate)
-    if certificate.theorem not in THEOREMS:
-        raise ValueError(
-            f"The certificate's theorem {certificate.theorem!r} is unknown. Upgrade boundjax."
-        )
-    again = (
-        THEOREMS[certificate.theorem]
-        .constructor(
-            certificate.empirical,
-            n=certificate.n,
-            delta=certificate.delta,
-            low=certificate.low,
-            high=certificate.high,
-            **_own_inputs(certificate),
-        )
-        .voided(certificate.status)
-    )
+        return jax.vmap(lambda each: _derive_again(each, theorem))(certificate)
+    label = certificate.theorem
+    numbers = _own_inputs(certificate) | {name: getattr(certificate, name) for name in _FIELDS}
+    again = apply_theorem(label, theorem or find_theorem(label), certificate.empirical, numbers)
+    again = again.voided(certificate.status)
     return jnp.where(again.status == 0, amended(again.bound, certificate.inputs), again.bound)
 
 

@@ -17,7 +17,7 @@ from boundjax._numerics.rounding import (
     upper_sum,
     upper_total,
 )
-from boundjax.bounds._formula import formula
+from boundjax.bounds._checks import formula, in_domain
 
 
 @compiled()
@@ -39,7 +39,7 @@ def vc_complexity(dimension: ArrayLike, n: ArrayLike) -> jax.Array:
     0.0370
     """
     d, n = as_float(dimension), as_float(n)
-    valid = (d >= 0) & (n >= d) & (n >= 1) & jnp.isfinite(n)
+    valid = (n >= d) & in_domain("dimension", d) & in_domain("n", n)
     ratio = jnp.where(valid, d, 1) / jnp.where(valid, n, 1)
     growth = (1 - jnp.log(jnp.where(ratio > 0, ratio, 1))) / 2
     bound = round_up(root(ratio * jnp.minimum(growth, 16**2)))

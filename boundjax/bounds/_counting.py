@@ -11,14 +11,12 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from boundjax._numerics.compiling import compiled
 from boundjax._numerics.roots import bisect, outward
 from boundjax._numerics.rounding import as_float, epsilon, round_up, upper_total
 from boundjax._numerics.status import Status
-from boundjax.bounds._assembly import check, scalar
-from boundjax.bounds._certificate import Certificate
+from boundjax.bounds._checks import within
 from boundjax.bounds._inversions import binomial_limit
-from boundjax.bounds._theorems import THEOREMS, Theorem
+from boundjax.bounds._setting import Conclusion, Setting
 
 GHOSTS = 16
 """Ghost rows for each real one. Saved certificates are recomputed with this number."""
@@ -26,53 +24,21 @@ GHOSTS = 16
 # So many terms of the tail are summed, and a geometric series bounds the rest.
 _TERMS = 128
 
-_ASSUMPTIONS = (
-    "The model lies in its class; the class and the weight q do not depend on the certifying rows.",
-    "The class labels no set of rows in more ways than its growth function says.",
-)
 
-
-@compiled()
-def counting_certificate(
-    empirical: ArrayLike,
-    *,
-    errors: ArrayLike,
-    log_count: ArrayLike,
-    finite: ArrayLike,
-    n: ArrayLike,
-    delta: ArrayLike,
-    q: ArrayLike = 1.0,
-    low: ArrayLike = 0.0,
-    high: ArrayLike = 1.0,
-) -> Certificate:
-    """Certify the error rate of any model of a class, on the rows that trained it.
-
-    `log_count` is the logarithm of the class's size if it is `finite`, and otherwise that of the
-    number of ways in which it can label (1 + `GHOSTS`) · n rows.
-    """
-    log_count, finite = scalar("log_count", log_count), scalar("finite", finite)
-    setting = check(empirical, n, delta, q, low, high).requiring(
-        (log_count >= 0, Status.BAD_COMPLEXITY),
-        ((as_float(low) == 0) & (as_float(high) == 1), Status.BAD_RANGE),
+def counting(
+    setting: Setting, errors: jax.Array, log_count: jax.Array, finite: jax.Array
+) -> Conclusion:
+    """The binomial tail for each model of a `finite` class, and otherwise `ghost_limit`."""
+    setting = setting.requiring(
+        within("log_count", log_count), ((setting.low == 0) & (setting.high == 1), Status.BAD_RANGE)
     )
     nats = upper_total(setting.nats, log_count)
     alone, of_finite = binomial_limit(
         errors, setting.reported["n"], jnp.stack([setting.nats, nats])
     )
     bound = jnp.where(finite == 1, of_finite, ghost_limit(errors, setting.n, nats + math.log(2)))
-    return setting.certificate(
-        "N1",
-        bound,
-        inputs={
-            "errors": jnp.asarray(errors),
-            "log_count": log_count,
-            "finite": finite,
-            "q": as_float(q),
-        },
-        terms={"confidence": alone - setting.empirical, "complexity": bound - alone},
-        shares={"this class": setting.q * setting.delta},
-        assumptions=_ASSUMPTIONS,
-    )
+    terms = {"confidence": alone - setting.empirical, "complexity": bound - alone}
+    return setting.conclude(bound, terms, "this class")
 
 
 def ghost_limit(errors: ArrayLike, n: jax.Array, nats: jax.Array) -> jax.Array:
@@ -128,6 +94,3 @@ def _log_peak(ones: jax.Array, rows: jax.Array) -> jax.Array:
         return jnp.where(m > 1, series, m)
 
     return excess(rows) - excess(ones) - excess(rows - ones)
-
-
-THEOREMS["N1"] = Theorem("the counting bound", counting_certificate)

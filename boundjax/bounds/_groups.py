@@ -7,8 +7,8 @@ import jax.numpy as jnp
 
 from boundjax._numerics.pytrees import Array, Scalar
 from boundjax._numerics.rounding import as_float, from_unit, round_up, to_unit
-from boundjax.bounds._assembly import INDEPENDENT
 from boundjax.bounds._certificate import Certificate, restated
+from boundjax.bounds._theorems import INDEPENDENT
 
 _BY_GROUP = (
     "The certifying groups are independent draws from the distribution of future groups, and share "

@@ -1,25 +1,20 @@
-"""Certificates for measures other than a mean loss (M1 to M4), from a summary of the rows.
+"""The theorems for measures other than a mean loss (M1 to M4), from a summary of the rows.
 
 Each theorem is a function from the level exp(−nats) and a summary to a limit in [0, 1]. No rows
 give the limit 1.
 """
 
-import functools
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
 
 from boundjax._numerics.chunks import map_in_chunks
 from boundjax._numerics.rounding import as_float, per_row, round_up, upper_sum, upper_total
-from boundjax.bounds._assembly import check
 from boundjax.bounds._betting import betting_limit
-from boundjax.bounds._certificate import Certificate
-from boundjax.bounds._holdout import UNSEEN
 from boundjax.bounds._inversions import binomial_limit, kl_inverse
 from boundjax.bounds._ratios import ratio_limit
-from boundjax.bounds._theorems import THEOREMS, Theorem
+from boundjax.bounds._setting import Conclusion, Setting, check
 
 Summary = dict[str, jax.Array]
 Limit = Callable[[jax.Array, jax.Array, Summary], jax.Array]
@@ -27,26 +22,26 @@ Limit = Callable[[jax.Array, jax.Array, Summary], jax.Array]
 _LABELS_AT_ONCE = 64
 
 
-def _binomial(nats: jax.Array, n: jax.Array, summary: Summary) -> jax.Array:
+def binomial(nats: jax.Array, n: jax.Array, summary: Summary) -> jax.Array:
     return binomial_limit(summary["errors"], n, nats)
 
 
-def _betting(nats: jax.Array, n: jax.Array, summary: Summary) -> jax.Array:
+def betting(nats: jax.Array, n: jax.Array, summary: Summary) -> jax.Array:
     limit = betting_limit(summary["histogram"], jnp.maximum(n, 1), nats)
     return jnp.where(n > 0, limit, 1)
 
 
-def _f1(nats: jax.Array, n: jax.Array, summary: Summary) -> jax.Array:
+def f1(nats: jax.Array, n: jax.Array, summary: Summary) -> jax.Array:
     """With an error rate e among the rows that are or are called positive, 1 − F1 = e / (2 − e)."""
-    limit = _binomial(nats, n, summary)
+    limit = binomial(nats, n, summary)
     return jnp.minimum(round_up(limit / (2 - limit), 2), 1)
 
 
-def _ratio(nats: jax.Array, n: jax.Array, summary: Summary) -> jax.Array:
+def ratio(nats: jax.Array, n: jax.Array, summary: Summary) -> jax.Array:
     return ratio_limit(summary["pairs"], n, nats, jnp.asarray("heaviest" in summary))
 
 
-def _ranking(nats: jax.Array, n: jax.Array, summary: Summary) -> jax.Array:
+def ranking(nats: jax.Array, n: jax.Array, summary: Summary) -> jax.Array:
     limit = kl_inverse(summary["misordered"], per_row(nats, jnp.maximum(n, 1)))
     return jnp.where(n > 0, limit, 1)
 
@@ -56,7 +51,7 @@ def _mean_over_labels(limits: jax.Array, summary: Summary) -> jax.Array:
     return jnp.minimum(round_up(upper_sum(jnp.where(is_label, limits, 0)) / is_label.sum(), 2), 1)
 
 
-def _each_label(limit: Limit, nats: jax.Array, n: jax.Array, summary: Summary) -> jax.Array:
+def each_label(limit: Limit, nats: jax.Array, n: jax.Array, summary: Summary) -> jax.Array:
     """The mean of the labels' own limits, which share δ equally."""
     nats = upper_total(nats, jnp.log(as_float((summary["is_label"] > 0).sum())))
     limits = map_in_chunks(lambda own: limit(nats, own["counts"], own), summary, _LABELS_AT_ONCE)
@@ -76,56 +71,20 @@ def _all_labels(nats: jax.Array, summary: Summary) -> jax.Array:
     )
 
 
-def _balanced(nats: jax.Array, n: jax.Array, summary: Summary) -> jax.Array:
+def balanced(nats: jax.Array, n: jax.Array, summary: Summary) -> jax.Array:
     # One bet suits many labels of like counts, and a split δ suits a rare label. The choice reads
     # only the counts, by supposing that an eighth of each label's rows are errors.
     def both(errors: jax.Array) -> jax.Array:
         given = summary | {"errors": errors}
-        return jnp.stack([_each_label(_binomial, nats, n, given), _all_labels(nats, given)])
+        return jnp.stack([each_label(binomial, nats, n, given), _all_labels(nats, given)])
 
     supposed, found = jax.vmap(both)(jnp.stack([summary["counts"] // 8, summary["errors"]]))
     return found[jnp.argmin(supposed)]
 
 
-_THEOREMS: dict[str, tuple[str, Limit]] = {
-    "M1 binomial": ("the exact binomial tail on the rows that count", _binomial),
-    "M1 betting": ("a mixture of constant bets on the rows that count", _betting),
-    "M1 F1": ("the exact binomial tail of the Jaccard index", _f1),
-    "M2 balanced": ("a bound on the mean of the labels' error rates", _balanced),
-    "M2 F1": ("an exact binomial tail for each label", functools.partial(_each_label, _f1)),
-    "M2 ratio": ("bets on each label's ratio", functools.partial(_each_label, _ratio)),
-    "M3": ("bets on a ratio of two means", _ratio),
-    "M4": ("the Chernoff bound on disjoint pairs", _ranking),
-}
-
-
-def measure_certificate(
-    theorem: str,
-    empirical: ArrayLike,
-    *,
-    n: ArrayLike,
-    delta: ArrayLike,
-    q: ArrayLike,
-    low: ArrayLike = 0.0,
-    high: ArrayLike = 1.0,
-    **summary: jax.Array,
-) -> Certificate:
-    """The certificate by one of the theorems above. With n = 0 it is vacuous, and not void."""
-    rows = jnp.asarray(n, jnp.int32)
-    setting = check(empirical, jnp.maximum(rows, 1), delta, q, low, high)
-    setting = setting._replace(reported=setting.reported | {"n": rows})
-    bound = setting.rescale(_THEOREMS[theorem][1](setting.nats, rows, summary))
-    return setting.certificate(
-        theorem,
-        bound,
-        inputs={"q": as_float(q), **summary},
-        terms={"confidence": bound - setting.empirical},
-        shares={"this model": setting.q * setting.delta},
-        assumptions=[UNSEEN],
-    )
-
-
-THEOREMS.update(
-    (label, Theorem(title, functools.partial(measure_certificate, label)))
-    for label, (title, _) in _THEOREMS.items()
-)
+def measure(limit: Limit, setting: Setting, **summary: jax.Array) -> Conclusion:
+    """Apply one of the limits above. With n = 0 the bound is vacuous, and not void."""
+    rows = jnp.asarray(setting.given["n"], jnp.int32)
+    setting = check(**setting.given | {"n": jnp.maximum(rows, 1)})
+    found = setting.conclude(setting.rescale(limit(setting.nats, rows, summary)))
+    return found._replace(reported=found.reported | {"n": rows})

@@ -4,12 +4,12 @@ import math
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.pytrees import Scalar
 from boundjax._numerics.requirements import enforce, number, probability, shown
 from boundjax._numerics.rounding import exp_remainder
+from boundjax.bounds._checks import in_domain
 
 
 def pac_bayes_objective(risk: Scalar, kl: Scalar, *, n: Scalar, delta: Scalar = 0.05) -> jax.Array:
@@ -34,7 +34,7 @@ def pac_bayes_objective(risk: Scalar, kl: Scalar, *, n: Scalar, delta: Scalar = 
     0.0298
     """
     rows = number("n", n)
-    enough = (rows >= 1) & (rows < np.inf), f"n must be at least 1, but it is {shown(rows)}."
+    enough = in_domain("n", rows), f"n must be at least 1, but it is {shown(rows)}."
     enforce([enough, probability("delta", delta, 0.05)])
     return _objective(risk, kl, n, delta)
 

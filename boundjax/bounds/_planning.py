@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from boundjax._numerics.rounding import log_inverse, round_down, round_up, with_gradient_of
-from boundjax.bounds._formula import formula
+from boundjax.bounds._checks import formula
 from boundjax.bounds._rademacher import sharp_term
 from boundjax.bounds._validation import hoeffding_term
 

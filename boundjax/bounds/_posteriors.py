@@ -16,7 +16,7 @@ from boundjax._numerics.rounding import (
     upper_sum,
     upper_total,
 )
-from boundjax.bounds._formula import formula
+from boundjax.bounds._checks import formula
 from boundjax.bounds._inversions import kl_inverse
 
 

@@ -6,14 +6,17 @@ from jax.typing import ArrayLike
 
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.rounding import as_float, log_inverse, round_up, upper_total
-from boundjax.bounds._formula import best_class, formula, widest
+from boundjax._numerics.status import Status
+from boundjax.bounds._checks import best_class, formula, in_domain, widest
+from boundjax.bounds._setting import Conclusion, Setting
 from boundjax.bounds._validation import deviation, hoeffding_term
 
 
-def is_possible(complexity: ArrayLike, draws: ArrayLike, span: ArrayLike) -> jax.Array:
+def _is_possible(complexity: ArrayLike, draws: ArrayLike, span: ArrayLike) -> jax.Array:
     """Whether a complexity is in range: one draw is at least −M/2, and the expectation 0."""
     draws = as_float(draws)
-    return (draws >= 1) & (as_float(complexity) >= jnp.where(draws == jnp.inf, 0, -0.501 * span))
+    least = jnp.where(draws == jnp.inf, 0, -0.501 * span)
+    return (as_float(complexity) >= least) & in_domain("draws", draws)
 
 
 def sharp_term(nats: jax.Array, n: ArrayLike, draws: ArrayLike, span: ArrayLike) -> jax.Array:
@@ -21,9 +24,23 @@ def sharp_term(nats: jax.Array, n: ArrayLike, draws: ArrayLike, span: ArrayLike)
     return deviation(nats, n, 2 * jnp.sqrt(1 + 1 / draws) * span)
 
 
-def textbook_term(q: ArrayLike, delta: ArrayLike, n: ArrayLike, span: ArrayLike) -> jax.Array:
+def _textbook_term(q: ArrayLike, delta: ArrayLike, n: ArrayLike, span: ArrayLike) -> jax.Array:
     """The last terms of the textbook bound (R4): 3 M (√(ln(2/q) / 2n) + √(ln(1/δ) / 2n))."""
     return round_up(3 * (hoeffding_term(q, n, span, ways=2) + hoeffding_term(delta, n, span)), 2)
+
+
+def rademacher(
+    inequality: str, setting: Setting, complexity: jax.Array, draws: jax.Array
+) -> Conclusion:
+    """The `"sharp"` (R5) or `"textbook"` (R4) bound, for a certificate."""
+    valid = _is_possible(complexity, draws, setting.span)
+    setting = setting.requiring((valid, Status.BAD_COMPLEXITY))
+    if inequality == "sharp":
+        confidence = sharp_term(setting.nats, setting.n, jnp.where(valid, draws, 1), setting.span)
+    else:
+        confidence = _textbook_term(setting.q, setting.delta, setting.n, setting.span)
+    terms = {"complexity": 2 * jnp.where(valid, complexity, 0), "confidence": confidence}
+    return setting.conclude(upper_total(setting.empirical, *terms.values()), terms, "this class")
 
 
 @formula
@@ -203,7 +220,7 @@ def textbook_rademacher_penalty(
     0.1561
     """
     penalty = upper_total(2 * empirical_complexity, 3 * hoeffding_term(q, n, span, ways=2))
-    return jnp.where(is_possible(empirical_complexity, 1, span), penalty, jnp.inf)
+    return jnp.where(_is_possible(empirical_complexity, 1, span), penalty, jnp.inf)
 
 
 @formula
@@ -236,8 +253,8 @@ def textbook_rademacher_bound(
     >>> print(f"{bj.bounds.textbook_rademacher_bound(0.1, 0.02, n=1000, delta=0.05, q=0.1):.4f}")
     0.3722
     """
-    bound = upper_total(empirical, 2 * empirical_complexity, textbook_term(q, delta, n, span))
-    return jnp.where(is_possible(empirical_complexity, 1, span), bound, jnp.inf)
+    bound = upper_total(empirical, 2 * empirical_complexity, _textbook_term(q, delta, n, span))
+    return jnp.where(_is_possible(empirical_complexity, 1, span), bound, jnp.inf)
 
 
 @compiled()
@@ -316,4 +333,4 @@ def rademacher_bound(
     """
     confidence = sharp_term(log_inverse(q) + log_inverse(delta), n, draws, span)
     bound = upper_total(empirical, 2 * empirical_complexity, confidence)
-    return jnp.where(is_possible(empirical_complexity, draws, span), bound, jnp.inf)
+    return jnp.where(_is_possible(empirical_complexity, draws, span), bound, jnp.inf)

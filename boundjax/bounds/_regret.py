@@ -14,8 +14,8 @@ from boundjax._numerics.compiling import compiled
 from boundjax._numerics.pytrees import Array
 from boundjax._numerics.rounding import as_float, epsilon, log_inverse, round_up, upper_sum
 from boundjax._numerics.status import Status
-from boundjax.bounds._assembly import check
 from boundjax.bounds._differences import centred, fixed_bets, mean_limit, power_sums, racing_bets
+from boundjax.bounds._setting import check
 
 _PAIRS_AT_ONCE = 2**18
 # Covers a group's mean, the scaling of two losses to [0, 1], their centring, and the way back.

@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.rounding import as_float, epsilon, log_inverse, round_up, upper_total
-from boundjax.bounds._formula import best_class, formula
+from boundjax.bounds._checks import best_class, formula
 
 
 def _power_term(nats: jax.Array, n: ArrayLike, rate: ArrayLike, beta: ArrayLike) -> jax.Array:

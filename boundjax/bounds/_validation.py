@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.rounding import as_float, log_inverse, per_row, root, round_up, upper_total
-from boundjax.bounds._formula import best_class, formula, widest
+from boundjax.bounds._checks import best_class, formula, widest
 from boundjax.bounds._inversions import kl_inverse
 
 

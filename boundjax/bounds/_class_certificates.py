@@ -1,26 +1,13 @@
-"""Certificates from the training rows, by Rademacher complexity (R4 and R5)."""
+"""Certificates for any model of a class, from the rows that trained it (R4, R5, N1 and N2)."""
 
-import functools
-
-import jax.numpy as jnp
+import jax
 from jax.typing import ArrayLike
 
 from boundjax._numerics.compiling import compiled
-from boundjax._numerics.rounding import as_float, upper_total
-from boundjax._numerics.status import Status
-from boundjax.bounds._assembly import check, check_choice, scalar
-from boundjax.bounds._certificate import Certificate
-from boundjax.bounds._rademacher import is_possible, sharp_term, textbook_term
-from boundjax.bounds._theorems import THEOREMS, Theorem
+from boundjax.bounds._certificate import Certificate, certify_by
+from boundjax.bounds._checks import check_choice, scalars
 
 _LABELS = {"sharp": "R5", "textbook": "R4"}
-
-_ASSUMPTIONS = (
-    "The model lies in its class; the class, the loss and the weight q do not depend on the "
-    "certifying rows.",
-    "The complexity is an upper bound, or a mean of exact suprema of the centred loss over a "
-    "number of independent sign draws that was fixed in advance.",
-)
 
 
 @compiled("inequality")
@@ -62,29 +49,52 @@ def rademacher_certificate(
     'With confidence 95%, the true risk is at most 0.1646.'
     """
     check_choice("inequality", inequality, tuple(_LABELS))
-    complexity, draws = scalar("complexity", complexity), scalar("draws", draws)
-    setting = check(empirical, n, delta, q, low, high)
-    valid = is_possible(complexity, draws, setting.span)
-    setting = setting.requiring((valid, Status.BAD_COMPLEXITY))
-    if inequality == "sharp":
-        confidence = sharp_term(setting.nats, setting.n, jnp.where(valid, draws, 1), setting.span)
-    else:
-        confidence = textbook_term(setting.q, setting.delta, setting.n, setting.span)
-    terms = {"complexity": 2 * jnp.where(valid, complexity, 0), "confidence": confidence}
-    return setting.certificate(
-        _LABELS[inequality],
-        upper_total(setting.empirical, *terms.values()),
-        inputs={"complexity": complexity, "draws": draws, "q": as_float(q)},
-        terms=terms,
-        shares={"this class": setting.q * setting.delta},
-        assumptions=_ASSUMPTIONS,
+    inputs = scalars(complexity=complexity, draws=draws)
+    return certify_by(
+        _LABELS[inequality], empirical, n=n, delta=delta, q=q, low=low, high=high, **inputs
     )
 
 
-THEOREMS.update(
-    R4=Theorem(
-        "the textbook Rademacher bound",
-        functools.partial(rademacher_certificate, inequality="textbook"),
-    ),
-    R5=Theorem("the sharp Rademacher bound", rademacher_certificate),
-)
+@compiled()
+def counting_certificate(
+    empirical: ArrayLike,
+    *,
+    errors: ArrayLike,
+    log_count: ArrayLike,
+    finite: ArrayLike,
+    n: ArrayLike,
+    delta: ArrayLike,
+    q: ArrayLike = 1.0,
+    low: ArrayLike = 0.0,
+    high: ArrayLike = 1.0,
+) -> Certificate:
+    """Certify the error rate of any model of a class, on the rows that trained it.
+
+    `log_count` is the logarithm of the class's size if it is `finite`, and otherwise that of the
+    number of ways in which it can label (1 + `GHOSTS`) · n rows.
+    """
+    inputs = scalars(log_count=log_count, finite=finite) | {"errors": errors}
+    return certify_by("N1", empirical, n=n, delta=delta, q=q, low=low, high=high, **inputs)
+
+
+@compiled("inequality")
+def description_certificate(
+    empirical: ArrayLike,
+    bits: ArrayLike,
+    *,
+    n: ArrayLike,
+    delta: ArrayLike,
+    inequality: str,
+    q: ArrayLike = 1.0,
+    low: ArrayLike = 0.0,
+    high: ArrayLike = 1.0,
+    **summary: jax.Array,
+) -> Certificate:
+    """Certify a model on the rows that trained it, by a hold-out bound at the level q·δ·2^−bits.
+
+    `summary` is `errors` for the inequality `"binomial"`, and `histogram` for `"betting"`.
+    """
+    inputs = scalars(bits=bits) | summary
+    return certify_by(
+        f"N2 {inequality}", empirical, n=n, delta=delta, q=q, low=low, high=high, **inputs
+    )
