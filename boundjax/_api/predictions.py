@@ -12,10 +12,16 @@ from boundjax._contracts.family import Family
 from boundjax._contracts.outputs import losses_of
 from boundjax._data.arrays import as_targets, as_values
 from boundjax._data.extras import read_extras, read_scoring, refuse_misaligned
-from boundjax._data.predictions import as_outputs, in_label_order, unnormalised
+from boundjax._data.predictions import (
+    as_outputs,
+    in_label_order,
+    in_target_order,
+    tags_as_scores,
+    unnormalised,
+)
 from boundjax._data.problem import read_sample
 from boundjax._data.tables import most_telling, refuse_reordered, row_count
-from boundjax._data.targets import MAX_LABELS, with_labels
+from boundjax._data.targets import MAX_LABELS, for_targets, refuse_several, with_labels
 from boundjax._numerics.labels import UNKNOWN, Labels
 from boundjax._numerics.pytrees import Array, Flag, RawInput, Scalar, is_traced
 from boundjax._numerics.requirements import enforce, probability
@@ -46,7 +52,7 @@ def certify_predictions(
     The model, and any threshold, must not depend on these rows.
 
     Args:
-        y: The true labels or values.
+        y: The true labels or values. For a loss, a row may have several values or tags.
         predictions: The model's labels or values. `AUC` takes scores for the positive label. A loss
             on probabilities or scores, such as `Brier`, takes a column for each label or, for two
             labels, that of the greater alone. The columns follow their names, or else `labels`,
@@ -79,7 +85,9 @@ def certify_predictions(
     rows_named = most_telling([y, predictions])
     refuse_reordered("x", x, rows_named)
     refuse_misaligned(scoring, rows_named, x)
-    chosen, y = cast(Measure, scoring.measure), as_targets(y)
+    predictions = in_target_order(predictions, y)
+    chosen, y = cast(Measure, scoring.measure), as_targets(y, several=True)
+    refuse_several(chosen, y)
     if (count := row_count(predictions, "predictions")) != len(y) or not count:
         raise ValueError(
             f"There are {count:,} predictions for {len(y):,} targets. Give one for each, and at "
@@ -200,7 +208,10 @@ def _with_losses(
     """The loss with its labels, and the rows with each one's loss as its prediction."""
     if loss is None:
         raise ValueError("The Subgroup has no loss. Give it one, such as bj.losses.ZeroOne().")
-    if loss.reads == "labels":
+    loss = for_targets(loss, [y], labels=labels)
+    if loss.has_tags and loss.reads == "labels":
+        outputs = tags_as_scores(predictions, loss)
+    elif loss.reads == "labels":
         rows = _with_labels(y, predictions, Subgroup(None), labels)
         if loss.is_zero_one:
             return loss, Observations(
@@ -228,5 +239,6 @@ def _with_losses(
     if not is_traced(losses) and not np.isfinite(losses).all():
         raise ValueError("The loss is NaN, or leaves its range, on some rows. Widen the range.")
     if is_traced(sample.status):
-        losses = jnp.where(sample.status == Status.OK, losses, jnp.nan)
+        # Errors stay booleans, so that they are counted exactly.
+        losses = jnp.where(sample.status == Status.OK, losses, losses.dtype == bool or jnp.nan)
     return sample.loss, Observations(sample.data[1], losses)

@@ -185,7 +185,7 @@ class Centred:
             return values, values
 
         slopes, values = jax.jacfwd(outputs, has_aux=True)(jnp.zeros(len(weights.sizes)))
-        is_value = loss.labels is None and values.shape[1] == 1
-        size = jnp.square(values - y[:, None] if is_value else values).mean()
+        is_value = loss.labels is None and values.size == y.size
+        size = jnp.square(values - y.reshape(values.shape) if is_value else values).mean()
         effects = len(weights.sizes) * jnp.square(slopes).mean(axis=(0, 1))
         return jax.lax.stop_gradient(jnp.where(effects > 0, jnp.sqrt(size / effects), 0))

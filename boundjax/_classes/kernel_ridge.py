@@ -15,7 +15,7 @@ from boundjax._classes.kernels import (
     pick_centres,
     quick_gram,
 )
-from boundjax._classes.scaling import Params, Scaled, mean_and_spread, output_shape
+from boundjax._classes.scaling import Params, Scaled, flat_targets, mean_and_spread, output_shape
 from boundjax._contracts.protocols import Data
 from boundjax._numerics.chunks import even_chunk, fold_blocks, take
 from boundjax._numerics.factors import cholesky, solve_lower
@@ -70,7 +70,7 @@ class KernelRidge(Scaled):
         return UNCODED_CENTRES if ability == "description" else None
 
     def trains_on(self, loss: Loss) -> str | None:
-        return None if loss.error_power == 2 or loss.is_zero_one else "the squared error"
+        return None if loss.error_power == 2 or loss.reads == "labels" else "the squared error"
 
     def sharing_key(self) -> Hashable:
         return bandwidth_key(self.bandwidth)
@@ -81,10 +81,10 @@ class KernelRidge(Scaled):
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Params:
         """The params that minimise the penalised squared error on `data`."""
         inputs, carried = self.training_inputs(data)
-        y, real = jnp.asarray(data[1]), real_rows(data)
+        y, real = flat_targets(data[1]), real_rows(data)
         if loss.labels is not None or loss.predicts == "labels":
             shape = output_shape(loss, y)
-            y = 2 * (jax.nn.one_hot(y, *shape) if shape else y > 0) - 1.0
+            y = 2 * (jax.nn.one_hot(y, *shape) if shape and y.ndim == 1 else y > 0) - 1.0
         mean, _ = mean_and_spread(y.astype(float), real)
         # Up to here, the exact solve takes fewer operations than the approximate one.
         exact = len(inputs) <= 3 * self.centres

@@ -19,6 +19,7 @@ from boundjax._data.estimators import (
     seeded_copy,
     settings_named,
 )
+from boundjax._data.tables import as_array
 from boundjax._numerics.labels import UNKNOWN, Labels
 from boundjax._numerics.pytrees import Array, PyTree, RawInput, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement, whole
@@ -26,6 +27,10 @@ from boundjax.bounds import vc_complexity
 from boundjax.losses import Loss, ScoredZeroOne, Squared, ZeroOne
 
 _PAIRS = "a score for each label, as 'ovo' scores pairs (set decision_function_shape='ovr')"
+_ONE_AT_A_TIME = (
+    "If the estimator takes only one target a row, wrap it in scikit-learn's MultiOutputRegressor "
+    "or MultiOutputClassifier."
+)
 
 
 @pytree
@@ -45,6 +50,7 @@ class Learner:
         scores: Whether the loss needs scores and not only labels. `select` fills this in too.
         ranks: Whether only the order of those scores counts, as for `AUC`. With two labels, they
             are then from `decision_function` if there is one. `select` fills this in as well.
+        tags: Whether each row has several tags, which is also for `select` to fill in.
 
     >>> from sklearn.tree import DecisionTreeClassifier
     >>> x = np.linspace(0, 1, 100)
@@ -58,6 +64,7 @@ class Learner:
     labels: Labels | None = static(default=None, kw_only=True)
     scores: bool = static(default=False, kw_only=True)
     ranks: bool = static(default=False, kw_only=True)
+    tags: bool = static(default=False, kw_only=True)
 
     on_host: ClassVar[bool] = True
     raw_rows: ClassVar[bool] = True
@@ -103,7 +110,9 @@ class Learner:
         # One that already gives scores is in an average, which needs its probabilities.
         ranks = self.ranks or (isinstance(loss, ScoredZeroOne) and not self.scores)
         scores = self.scores or _needs_scores(loss)
-        return dataclasses.replace(self, labels=loss.labels, scores=scores, ranks=ranks)
+        return dataclasses.replace(
+            self, labels=loss.labels, scores=scores, ranks=ranks, tags=loss.has_tags
+        )
 
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Estimator:
         """A copy of the estimator, fitted on `data`. A `random_state` of `None` is set by `key`."""
@@ -120,15 +129,19 @@ class Learner:
             if (scores := self.inner_scores(params, x)) is None:
                 raise ValueError(f"The estimator lacks {_PAIRS}.")
             return scores
-        index = self.labels.encode(np.ravel(call_on_rows(params.predict, x)))
+        index = self.labels.encode(as_array(call_on_rows(params.predict, x)))
         if (index == UNKNOWN).any():
             raise ValueError("The estimator predicted something that is not one of the labels.")
-        return np.where(index[:, None] == np.arange(len(self.labels)), 1.0, 0.0)
+        if self.tags:
+            return 2.0 * index - 1
+        return np.where(index.reshape(-1, 1) == np.arange(len(self.labels)), 1.0, 0.0)
 
     def inner_scores(self, params: RawInput, x: RawInput) -> np.ndarray | None:
         """A score for each label, or `None` if the fitted estimator has none."""
         if self.labels is None:
             return None
+        if self.tags:
+            return _tag_scores(params, x)
         classes = getattr(params, "classes_", self.labels.array)
         # One label's own score says little among many, as they may all rise together.
         ranks = self.ranks and len(self.labels) == len(classes) == 2
@@ -209,8 +222,27 @@ def fitted_estimator(
 ) -> Estimator:
     """A copy of the learner's estimator, fitted on rows and labels as the user holds them."""
     estimator = seeded_copy(learner.estimator, seed)
-    estimator.fit(x, own_copy(y), **fit_params)
+    try:
+        estimator.fit(x, own_copy(y.reshape(len(y), -1) if y.ndim > 2 else y), **fit_params)
+    except ValueError as error:
+        if y.ndim == 1:
+            raise
+        raise ValueError(f"{error} {_ONE_AT_A_TIME}") from error
     return estimator
+
+
+def _tag_scores(estimator: RawInput, x: RawInput) -> np.ndarray | None:
+    """The log odds of each tag, or else its decision function, if the estimator has either."""
+    if not hasattr(estimator, "predict_proba"):
+        scores = getattr(estimator, "decision_function", None)
+        return scores and np.asarray(call_on_rows(scores, x), float)
+    chances = call_on_rows(estimator.predict_proba, x)
+    if isinstance(chances, list):
+        # Each tag has a table, with a column for each value that it took in training.
+        pairs = zip(chances, estimator.classes_, strict=True)
+        chances = np.stack([table @ (values == 1) for table, values in pairs], axis=1)
+    chances = np.asarray(as_array(chances), float)
+    return np.log(np.maximum(chances, 1e-30)) - np.log(np.maximum(1 - chances, 1e-30))
 
 
 def _needs_scores(loss: Loss) -> bool:

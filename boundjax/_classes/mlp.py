@@ -12,7 +12,7 @@ import optax
 from boundjax._classes.affine import affine
 from boundjax._classes.normed import Normed, length, rescaled, squared_norms
 from boundjax._classes.priors import MLPSampling
-from boundjax._classes.scaling import Params, flat, mean_and_spread, output_shape
+from boundjax._classes.scaling import Params, flat, flat_targets, mean_and_spread, output_shape
 from boundjax._contracts.protocols import Data
 from boundjax._numerics.descent import minimise_stochastic
 from boundjax._numerics.padding import padded_like, real_rows
@@ -99,8 +99,10 @@ class MLP(MLPSampling, Normed):
         y = jnp.asarray(data[1])
         # The weights that are trained predict standardised targets.
         has_values = loss.predicts != "labels" and loss.labels is None and y.dtype.kind == "f"
-        origin, unit = mean_and_spread(y, real_rows(data)) if has_values else (0.0, 1.0)
-        size = unit ** (loss.error_power or 0)
+        origin, unit = (
+            mean_and_spread(flat_targets(y), real_rows(data)) if has_values else (0.0, 1.0)
+        )
+        size = jnp.mean(unit ** (loss.error_power or 0))
 
         def objective(
             weights: Params, state: None, batch: Data, key: jax.Array

@@ -6,7 +6,7 @@ import optax
 
 from boundjax._classes.affine import Affine, whitening
 from boundjax._classes.priors import RidgeSampling
-from boundjax._classes.scaling import Params, mean_and_spread
+from boundjax._classes.scaling import Params, flat_targets, mean_and_spread
 from boundjax._contracts.protocols import Data
 from boundjax._numerics.descent import minimise_stochastic
 from boundjax._numerics.factors import constant_svd
@@ -61,11 +61,13 @@ class Ridge(RidgeSampling, Affine):
         """The params that minimise the penalised squared error on `data`."""
         inputs, carried = self.training_inputs(data)
         y, real = jnp.asarray(data[1], float), real_rows(data)
-        (mean, _), (y_mean, _) = mean_and_spread(inputs, real), mean_and_spread(y, real)
+        columns = flat_targets(y)
+        (mean, _), (y_mean, _) = mean_and_spread(inputs, real), mean_and_spread(columns, real)
         with full_precision():
             # A row of zeros adds nothing to a least-squares problem.
             centred = without_padding(inputs - mean, real)
-            weights = _ridge_weights(centred, without_padding(y - y_mean, real), self.penalty)
+            solve = _ridge_weights if y.ndim == 1 else jax.vmap(_ridge_weights, (None, 1, None), 1)
+            weights = solve(centred, without_padding(columns - y_mean, real), self.penalty)
             offset = y_mean
             if _follows(loss):
                 weights, offset = _refined(
@@ -88,27 +90,26 @@ def _refined(
     """The weights and the offset after descent on the loss's surrogate from least squares."""
     (centred, y), real = data, real_rows(data)
     start = centred @ weights + offset
-    squares = jnp.square(start - y).mean(where=real) + 1e-30
     # Steps are taken in units of the residuals, along uncorrelated combinations of the columns.
-    basis = jnp.sqrt(squares) * whitening(centred, penalty, real_count(data))
+    unit = jnp.sqrt(jnp.square(start - flat_targets(y)).T.mean(axis=-1, where=real) + 1e-30)
+    basis = whitening(centred, penalty, real_count(data))
     # The surrogate is rescaled to the squared error's size, so that the penalty keeps its meaning.
     size = jnp.abs(loss.surrogate(start, y).mean(where=real)) + 1e-30
 
     def moved(shift: jax.Array) -> tuple[jax.Array, jax.Array]:
-        change = basis @ shift[:-1] if basis.ndim == 2 else basis * shift[:-1]
-        return weights + change, offset + jnp.sqrt(squares) * shift[-1]
+        change = basis @ shift[:-1] if basis.ndim == 2 else (shift[:-1].T * basis).T
+        return weights + unit * change, offset + unit * shift[-1]
 
     def objective(
         shift: jax.Array, state: None, batch: Data, key: jax.Array | None
     ) -> tuple[jax.Array, None]:
         weights, offset = moved(shift)
         risk = loss.surrogate(batch[0] @ weights + offset, batch[1]).mean(where=real_rows(batch))
-        return risk / size + penalty * jnp.square(weights).sum() / (
-            real_count(data) * squares
-        ), state
+        squares = (jnp.square(weights) / unit).sum() / unit.sum()
+        return risk / size + penalty * squares / real_count(data), state
 
     optimizer = optax.adam(optax.cosine_decay_schedule(0.05, _STEPS))
-    none = jnp.zeros(len(weights) + 1)
+    none = jnp.zeros((len(weights) + 1, *weights.shape[1:]))
     shift, _ = minimise_stochastic(
         objective,
         none,

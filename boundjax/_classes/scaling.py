@@ -1,6 +1,7 @@
 """`standardize=True`, for the classes that take a flat vector of features."""
 
 import dataclasses
+import math
 from typing import Self
 
 import jax
@@ -73,6 +74,12 @@ def flat(x: jax.Array) -> jax.Array:
     return x.reshape(len(x), -1)
 
 
+def flat_targets(y: jax.Array) -> jax.Array:
+    """The targets in the shape of a built-in model's outputs: a vector, or a column for each."""
+    y = jnp.asarray(y)
+    return y.reshape(len(y), -1) if y.ndim > 2 else y
+
+
 def mean_and_spread(values: jax.Array, real: jax.Array | None = None) -> Scaler:
     """The mean and standard deviation of each column; a constant one gets its value, and 1."""
     # Squares could overflow or underflow, so values are first scaled, exactly, by a power of 2.
@@ -88,6 +95,8 @@ def mean_and_spread(values: jax.Array, real: jax.Array | None = None) -> Scaler:
 
 def output_shape(loss: Loss, y: jax.Array) -> tuple[int, ...]:
     """The shape of a row's outputs: none for one score or value."""
+    if np.ndim(y) > 1:
+        return (math.prod(np.shape(y)[1:]),)
     if loss.labels is None and loss.predicts == "labels":
         # Only a direct call of `fit` or `init` gets here: `select` always settles the labels.
         count = 2 if is_traced(y) else int(np.max(np.asarray(y))) + 1
@@ -99,7 +108,7 @@ def output_units(loss: Loss) -> tuple[Scalar, Scalar]:
     """The origin and the unit of the outputs: a regression range's middle and half-width."""
     if loss.target_range is None:
         return 0.0, 1.0
-    low, high = loss.target_range
+    low, high = (end.ravel() if end.ndim else end for end in loss.target_range)
     return low / 2 + high / 2, high / 2 - low / 2
 
 

@@ -36,6 +36,7 @@ _ABOUT_APPLY: dict[object, str] = {
     HasGrowth: "log_growth",
     IsFinite: "log_size",
 }
+_FOR_SEVERAL = "bj.Ridge, bj.Logistic, bj.KernelRidge and bj.MLP have one"
 _OF_EVERY_WRAPPER = (
     ModelClass,
     HasName,
@@ -129,6 +130,12 @@ def sharing_key_of(member: object) -> Hashable:
 
 
 def missing_for(member: object, ability: str, loss: Loss) -> str | None:
+    """What a class lacks for an ability. No theorem on complexity covers several targets a row."""
+    has_one_target = getattr(member, "one_target", False) is True
+    if loss.target_shape and has_one_target:
+        return f"a way to predict several targets a row ({_FOR_SEVERAL})"
+    if loss.target_shape and ability in ("complexity", "growth"):
+        return "a bound on its complexity for several targets a row"
     return member.missing(ability, loss) if can(member, HasLimits) else None
 
 

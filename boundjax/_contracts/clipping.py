@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.pytrees import Array
-from boundjax.losses import ClippedLoss, Loss
+from boundjax.losses import ClippedLoss, Loss, over_outputs
 
 
 @compiled()
@@ -17,7 +17,8 @@ def hidden_losses(loss: ClippedLoss, outputs: Array, y: Array) -> jax.Array:
 
 
 def is_clipped(loss: ClippedLoss, y: Array) -> Array:
-    return (y < loss.low) | (y > loss.high)  # type: ignore[operator]
+    """Which rows have any target beyond its range."""
+    return ((y < loss.low) | (y > loss.high)).any(over_outputs(y))  # type: ignore[operator]
 
 
 @compiled()

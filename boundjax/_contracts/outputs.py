@@ -21,7 +21,7 @@ from boundjax._numerics.labels import Labels
 from boundjax._numerics.packing import pack, unpack
 from boundjax._numerics.pytrees import Array, PyTree, RawInput, is_traced, pytree, static
 from boundjax._numerics.settings import full_precision
-from boundjax.losses import Loss, ZeroOne, label_scores
+from boundjax.losses import Loss, ZeroOne, in_shape, label_scores, over_outputs
 from boundjax.measures import Measure
 
 ROWS_AT_ONCE = 2048
@@ -111,20 +111,22 @@ def row_losses(loss: Loss, outputs: jax.Array, y: jax.Array) -> jax.Array:
             losses = jax.vmap(lambda o, t: jnp.reshape(loss(o[None], t[None]), ()))(outputs, y)
         else:
             losses = loss(outputs, y)
-    chex.assert_equal_shape([losses, y])
+    chex.assert_shape(losses, y.shape[:1])
     if loss.is_zero_one:
         return losses != 0
     low, high = loss.range
     trusted = (losses >= low) & (losses <= high)
     if loss.labels is None and jnp.issubdtype(outputs.dtype, jnp.floating):
-        trusted &= jnp.logical_not(too_wide_for_floats(y))
+        trusted &= ~jnp.broadcast_to(too_wide_for_floats(y), y.shape).any(over_outputs(y))
     return jnp.where(trusted, jnp.asarray(losses, float), jnp.nan)
 
 
 def check_outputs(loss: Loss, outputs: Array, rows: int) -> None:
     if len(outputs) != rows:
         raise ValueError(f"The model gave {len(outputs)} outputs for {rows} rows.")
-    if loss.labels is not None and scored_labels(outputs) != len(loss.labels):
+    if loss.has_tags:
+        in_shape(outputs, loss.target_shape)
+    elif loss.labels is not None and scored_labels(outputs) != len(loss.labels):
         raise ValueError(
             f"The model scores {scored_labels(outputs)} labels, but there are {len(loss.labels)}."
         )

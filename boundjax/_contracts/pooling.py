@@ -4,10 +4,11 @@ import jax
 import jax.numpy as jnp
 
 from boundjax._numerics.pytrees import Array, Scalar
-from boundjax.losses import Bounded, Loss, label_scores
+from boundjax.losses import Bounded, Loss, in_shape, label_scores
 
 # A score beyond this has the probability 0 or 1 anyway, and its multiples stay finite.
 _LARGEST_SCORE = 1e20
+LEAST_PROBABILITY = 1e-30
 
 
 def pools_labels(loss: Loss) -> bool:
@@ -26,11 +27,17 @@ def contribution(outputs: Array, loss: Loss, sharpness: Scalar = 1.0) -> jax.Arr
     if not pools_labels(loss):
         return outputs
     scores = jnp.nan_to_num(label_scores(outputs.reshape(len(outputs), -1)))
-    return jax.nn.softmax(sharpness * scores.clip(-_LARGEST_SCORE, _LARGEST_SCORE))
+    scores = sharpness * scores.clip(-_LARGEST_SCORE, _LARGEST_SCORE)
+    return jax.nn.sigmoid(scores) if loss.has_tags else jax.nn.softmax(scores)
 
 
 def pooled(total: jax.Array, loss: Loss) -> jax.Array:
     """The outputs of an average, from the weighted sum of the models' contributions."""
     if loss.target_range is not None:
-        return loss.target_range[0] + total
-    return jnp.log(total) if pools_labels(loss) else total
+        return loss.target_range[0] + in_shape(total, loss.target_shape)
+    if not pools_labels(loss):
+        return total
+    if not loss.has_tags:
+        return jnp.log(total)
+    on, off = (jnp.log(jnp.maximum(share, LEAST_PROBABILITY)) for share in (total, 1 - total))
+    return on - off

@@ -1,6 +1,7 @@
 """From data as users hold it to arrays, with an error for whatever cannot be used."""
 
 import decimal
+import math
 from numbers import Real
 
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from boundjax._data.tables import as_array, column_names, row_count
-from boundjax._numerics.pytrees import Array, RawInput, Scalar, is_traced
+from boundjax._numerics.pytrees import Array, RawInput, is_traced
 from boundjax._numerics.settings import float_dtype
 
 MAX_ROWS = 2**30
@@ -16,6 +17,7 @@ MAX_DENSE_ENTRIES = 2**31
 
 _NUMBERS = (Real, decimal.Decimal, np.bool_)
 
+IF_ONE_HOT = "For one-hot labels, pass y.argmax(axis=1)."
 _USE_PREPROCESS = (
     "Pass preprocess=, such as a scikit-learn ColumnTransformer that encodes and imputes, "
     "so that it is fitted on the right rows."
@@ -35,7 +37,7 @@ def unpack_pair(data: RawInput, name: str = "data") -> tuple[RawInput, Array]:
         )
     if not 0 < rows <= MAX_ROWS:
         raise ValueError(f"{name} has {rows:,} rows; it needs from 1 to {MAX_ROWS:,}.")
-    return x, as_targets(y)
+    return x, as_targets(y, several=True)
 
 
 def checked_shape(values: RawInput, name: str) -> tuple[int, ...]:
@@ -104,40 +106,45 @@ def _only_numbers(x: RawInput, held: np.ndarray) -> np.ndarray:
 
 
 def as_targets(
-    y: RawInput, name: str = "y", remedy: str = "Drop the rows that have no target."
+    y: RawInput,
+    name: str = "y",
+    remedy: str = "Drop the rows that have no target.",
+    *,
+    several: bool = False,
 ) -> Array:
-    """y as a vector with no gaps, in the user's own labels or values."""
+    """y with no gaps, in the user's own labels or values. A single column becomes a vector."""
     checked_shape(y, name)
     if np.ma.is_masked(y):
         raise ValueError(f"{name} has masked entries. {remedy}")
     held = jnp.asarray(y) if is_traced(y) else as_array(y)
     if held.dtype.kind == "T" or (held.dtype.kind in "US" and isinstance(y, list | tuple)):
         held = np.asarray(y, dtype=object)  # NumPy would turn a NaN among text into "nan".
-    if held.ndim == 2 and held.shape[1] == 1:
-        held = held[:, 0]
-    if held.ndim != 1:
+    width = math.prod(held.shape[1:]) if held.ndim else 0
+    if width == 1:
+        held = held.reshape(-1)
+    elif not (several and width):
         what, advice = "value", "Pass a single column."
         if name == "y":
-            what, advice = "target", "For one-hot labels, pass y.argmax(axis=1)."
+            what, advice = "target", IF_ONE_HOT
         raise ValueError(
             f"{name} must hold one {what} a row, but its shape is {held.shape}. {advice}"
         )
     if is_traced(held):
         return held
     if held.dtype.kind == "O":
-        gaps = np.array([_is_gap(value) for value in held], bool)
+        gaps = np.array([_is_gap(value) for value in held.flat], bool)
     else:
-        gaps = np.zeros(len(held), bool) if held.dtype.kind in "US" else ~np.isfinite(held)
+        gaps = np.zeros(held.size, bool) if held.dtype.kind in "US" else ~np.isfinite(held)
     if gaps.any():
         raise ValueError(
-            f"{name} has a gap, NaN or infinite value in row {gaps.argmax()}. {remedy}"
+            f"{name} has a gap, NaN or infinite value in row {gaps.argmax() // width}. {remedy}"
         )
-    if held.dtype.kind == "O" and not any(isinstance(value, str) for value in held):
+    if held.dtype.kind == "O" and not any(isinstance(value, str) for value in held.flat):
         return np.array(held.tolist())
     return held
 
 
-def as_values(y: Array, ends: tuple[Scalar, Scalar] | None = None) -> Array:
+def as_values(y: Array, ends: tuple[RawInput, RawInput] | None = None) -> Array:
     """Regression targets as floats, unless rounding them would hide errors between `ends`."""
     if is_traced(y):
         return jnp.asarray(y, float)
@@ -150,12 +157,14 @@ def as_values(y: Array, ends: tuple[Scalar, Scalar] | None = None) -> Array:
         ) from None
     with np.errstate(over="ignore"):
         values = exact.astype(float_dtype())
-    lost, spread = np.abs(values - exact), np.ptp(exact) or np.abs(exact).max()
+    lost, spread = np.abs(values - exact), np.ptp(exact, axis=0)
+    spread = spread if spread.any() else np.abs(exact).max()
     if ends is not None and not is_traced(ends):
-        low, high = map(float, ends)
+        low, high = (np.asarray(end, float) for end in ends)
         lost = np.abs(values.astype(float).clip(low, high) - exact.clip(low, high))
-        spread = min(spread, high - low)
-    if lost.max() > 1e-4 * spread or not np.isfinite(values).all():
+        spread = np.minimum(spread, high - low)
+    # The loss is a mean over the outputs, in which the widest sets the scale.
+    if lost.max() > 1e-4 * spread.max() or not np.isfinite(values).all():
         raise ValueError(
             f"y cannot be held in {values.dtype} without losing its variation. Subtract a fixed "
             "offset from it or rescale it, or enable JAX's 64-bit mode."

@@ -7,8 +7,9 @@ from numbers import Integral
 import jax.numpy as jnp
 import numpy as np
 
-from boundjax._data.arrays import as_values, checked_shape
-from boundjax._data.tables import as_array, column_names
+from boundjax._data.arrays import as_targets, as_values, checked_shape
+from boundjax._data.tables import as_array, column_names, in_column_order
+from boundjax._data.targets import are_tags
 from boundjax._numerics.labels import UNKNOWN, Labels
 from boundjax._numerics.pytrees import Array, RawInput, array_module, defining_class, is_traced
 from boundjax._numerics.requirements import enforce
@@ -25,7 +26,8 @@ def in_label_order(
     The columns follow their names, or else `labels`. With neither, they are taken to be in order.
     """
     shape = checked_shape(predictions, "predictions")
-    if loss.predicts != "labels" or loss.reads == "labels" or is_traced(labels) or len(shape) > 2:
+    has_columns = loss.predicts == "labels" and loss.reads != "labels" and not loss.has_tags
+    if not has_columns or is_traced(labels) or len(shape) > 2:
         return predictions, labels
     width = shape[1] if len(shape) == 2 else 1
     is_listed = labels is not None and not isinstance(labels, Integral)
@@ -92,6 +94,34 @@ def _spelling(label: RawInput) -> str:
     return str(label).strip().casefold().removesuffix(".0")
 
 
+def in_target_order(predictions: RawInput, y: RawInput) -> RawInput:
+    """A table of predictions with its columns in the order of y's, if they have the same names."""
+    own, wanted = column_names(predictions), column_names(y)
+    is_permuted = own is not None and wanted is not None and set(own) == set(wanted)
+    return in_column_order(predictions, wanted) if is_permuted else predictions
+
+
+def as_shaped(predictions: Array, loss: Loss) -> Array:
+    """Predictions of several targets in those targets' shape, if they have it or are flat rows."""
+    if not loss.target_shape:
+        return predictions
+    if predictions.shape[1:] not in (loss.target_shape, (loss.width,)):
+        raise ValueError(
+            f"The predictions have shape {predictions.shape}, but each row of y has shape "
+            f"{loss.target_shape}. Give one for each target."
+        )
+    return predictions.reshape(-1, *loss.target_shape)
+
+
+def tags_as_scores(predictions: RawInput, loss: Loss) -> Array:
+    """A positive score for each tag that is set. A traced value that is no tag is an error."""
+    tags = as_targets(predictions, "predictions", "Give every row a prediction.", several=True)
+    tags = as_shaped(tags, loss)
+    message = "The predicted tags must be 0 or 1. Compare scores with a threshold first."
+    enforce([(are_tags(tags), message)])
+    return array_module(tags).where(are_tags(tags), 2.0 * tags - 1, np.nan)
+
+
 def as_outputs(predictions: RawInput, loss: Loss) -> Array:
     """Values and scores as they are, and probabilities as their logarithms."""
     held = jnp.asarray(predictions) if is_traced(predictions) else as_array(predictions)
@@ -101,7 +131,7 @@ def as_outputs(predictions: RawInput, loss: Loss) -> Array:
     if not is_traced(held) and not np.isfinite(held).all():
         raise ValueError("The predictions hold NaN or infinity. Give every row a prediction.")
     if isinstance(loss, ClippedLoss):
-        return as_values(held, loss.ends)
+        return as_values(as_shaped(held, loss), loss.ends)
     if loss.reads != "probabilities":
         return held
     xp, held = array_module(held), held.astype(float)

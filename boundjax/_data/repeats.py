@@ -26,11 +26,11 @@ def find_originals(x: Cells, y: np.ndarray, groups: Array | None = None) -> np.n
 
     A column of row ids is ignored. So are the repeats inside a group, as the group counts once.
     """
-    ids = _id_columns(x)
+    ids, y = _id_columns(x), y.reshape(len(y), -1)
     views = [x[:, np.flatnonzero(~ids)]] if ids.any() and not ids.all() else []
     for view in (*views, x):
         inputs = fingerprints(view)
-        rows = inputs * np.uint64(3) + fingerprints(y[:, None])
+        rows = inputs * np.uint64(3) + fingerprints(y)
         units = np.arange(len(y)) if groups is None else one_per_group(rows, groups)
         _, first, counts = np.unique(rows[units], return_index=True, return_counts=True)
         if len(first) == len(units):
@@ -87,7 +87,12 @@ def _are_too_many(x: Cells, y: np.ndarray, inputs: np.ndarray, counts: np.ndarra
     # Features that recur with other targets are really repeated, so only y can show copies.
     _, same_input, targets = np.unique(inputs, return_inverse=True, return_counts=True)
     is_lookup = np.mean(targets[same_input[repeated]] > 1) > 0.1
-    columns = [y] if is_lookup else [*_finest_columns(x).T, y]
+    columns = [] if is_lookup else [*_finest_columns(x).T]
+    if y.shape[1] == 1:
+        columns.append(y[:, 0])
+    else:  # An autoencoder's targets are its features, and must not count twice.
+        own = _finest_columns(y).T
+        columns += [each for each in own if not any(np.array_equal(each, c) for c in columns)]
     expected = np.minimum(counts.sum() * _chances(columns, counts), 1).sum()
     if scipy.stats.poisson.sf(len(repeated) - 1, _BENEFIT * expected) < 1e-3:
         return True
@@ -144,15 +149,21 @@ def _dense(cells: Cells) -> np.ndarray:
 def favours_some_targets(originals: np.ndarray, y: np.ndarray) -> bool:
     """Whether the rows with some label, or in some tenth of the values, were copied more often."""
     _, first, counts = np.unique(originals, return_index=True, return_counts=True)
-    levels, kinds = np.unique(y[first], return_inverse=True)
-    if len(levels) > len(first) / 4:
-        kinds = np.digitize(y[first], np.unique(np.quantile(y[first], np.arange(1, 10) / 10)))
+    columns = y.reshape(len(y), -1)[first].T
+    return any(_is_favoured(column, counts, 1e-6 / len(columns)) for column in columns)
+
+
+def _is_favoured(y: np.ndarray, counts: np.ndarray, level: float) -> bool:
+    """The test for one target of the distinct rows, which occur `counts` times."""
+    levels, kinds = np.unique(y, return_inverse=True)
+    if len(levels) > len(y) / 4:
+        kinds = np.digitize(y, np.unique(np.quantile(y, np.arange(1, 10) / 10)))
     sizes, copies = np.bincount(kinds), np.bincount(kinds, counts)
     # A slight tilt, as natural duplicates often have, hardly changes the mix.
-    is_tilted = copies * (len(first) - sizes) > 1.1 * (counts.sum() - copies) * sizes
+    is_tilted = copies * (len(y) - sizes) > 1.1 * (counts.sum() - copies) * sizes
     cuts = np.unique(np.quantile(counts, [0, 0.25, 0.5, 0.75, 0.9], method="lower"))
     chances = [
-        scipy.stats.hypergeom.sf(np.bincount(kinds, more) - 1, len(first), more.sum(), sizes)
+        scipy.stats.hypergeom.sf(np.bincount(kinds, more) - 1, len(y), more.sum(), sizes)
         for more in counts > cuts[:, None]
     ]
-    return bool((is_tilted & (np.min(chances, axis=0) < 1e-6 / len(sizes))).any())
+    return bool((is_tilted & (np.min(chances, axis=0) < level / len(sizes))).any())

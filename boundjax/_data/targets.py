@@ -9,22 +9,35 @@ import numpy as np
 
 from boundjax._contracts.capabilities import default_loss_of
 from boundjax._contracts.outputs import losses_of
-from boundjax._data.arrays import as_targets, as_values
+from boundjax._data.arrays import IF_ONE_HOT, as_targets, as_values
 from boundjax._numerics.compiling import holds_users_code
 from boundjax._numerics.integers import USE_64_BITS, too_wide_for_floats, wraps
 from boundjax._numerics.labels import UNKNOWN, Labels
 from boundjax._numerics.pytrees import Array, Flag, RawInput, is_traced
 from boundjax._numerics.requirements import Requirement, enforce, shown, whole
 from boundjax._numerics.settings import float_dtype
-from boundjax.losses import ClippedLoss, Loss, ScoredZeroOne, Squared, ZeroOne
+from boundjax.losses import (
+    Bounded,
+    ClippedLoss,
+    Loss,
+    ScoredZeroOne,
+    Squared,
+    ZeroOne,
+    for_each_output,
+    is_single,
+)
 from boundjax.measures import Measure, Observations, Subgroup
 
 MAX_LABELS = 2**15
 UNLISTED_LABEL = "y holds a label that is not in labels=. List every label."
+_CHOICES = (
+    "For tags, pass loss=bj.losses.Hamming() to count the wrong ones, or loss=bj.losses.ZeroOne() "
+    f"to ask that all be right. For values, pass loss=bj.losses.Squared(). {IF_ONE_HOT}"
+)
 
 
-def resolve_loss(loss: RawInput, members: Iterable[object]) -> Loss:
-    """The loss given, or else the one that the classes name."""
+def resolve_loss(loss: RawInput, members: Iterable[object], y: Array | None = None) -> Loss:
+    """The loss given, or else the one that the classes name, unless `y` could mean several."""
     if loss is not None:
         if not isinstance(loss, Loss):
             raise TypeError(
@@ -33,6 +46,10 @@ def resolve_loss(loss: RawInput, members: Iterable[object]) -> Loss:
             )
         return loss
     named = {type(loss).__name__: loss for loss in _named_losses(members)}
+    if y is not None and y.ndim > 1:
+        is_for_labels = any(each.predicts == "labels" for each in named.values())
+        if is_for_labels or (y.dtype == bool if is_traced(y) else np.all(are_tags(y))):
+            raise ValueError(f"y has shape {y.shape}, and its loss is never guessed. {_CHOICES}")
     if len(named) != 1:
         cause = f"different losses ({', '.join(named)})" if named else "no loss"
         raise ValueError(
@@ -55,6 +72,41 @@ def classifies(loss: Loss, members: Iterable[object], labels: RawInput) -> bool:
     return labels is not None or any(each.predicts == "labels" for each in losses)
 
 
+def are_tags(y: Array) -> Flag:
+    return y.dtype.kind in "biuf" and (y == 0) | (y == 1)
+
+
+def for_targets(
+    loss: Loss, targets: Sequence[Array], members: Iterable[object] = (), labels: RawInput = None
+) -> Loss:
+    """The loss with the shape of these targets and, if they are tags, with the labels 0 and 1."""
+    loss = with_shape(loss, targets[0].shape[1:])
+    if not (loss.target_shape and classifies(loss, members, labels)):
+        return loss
+    if not loss.takes_tags:
+        raise ValueError(
+            f"{type(loss).__name__} is for one label a row, but y has shape {targets[0].shape}. "
+            f"{_CHOICES}"
+        )
+    message = (
+        "With several labels a row, each must be a tag that is 0 or 1. Certify other labels one "
+        "column at a time or, for values, pass loss=bj.losses.Squared() and use regressors."
+    )
+    enforce((are_tags(y), message) for y in targets)
+    if labels is not None and not (np.array_equal(labels, 2) or np.array_equal(labels, [0, 1])):
+        raise ValueError("labels has no meaning for tags, which are 0 or 1. Leave it out.")
+    return dataclasses.replace(loss, labels=Labels.of(np.array([0, 1], targets[0].dtype)))
+
+
+def with_shape(loss: Loss, shape: tuple[int, ...]) -> Loss:
+    """The loss for targets of this shape, to which any ends that differ by output are spread."""
+    changes: dict[str, RawInput] = {} if shape == loss.target_shape else {"target_shape": shape}
+    if isinstance(loss, ClippedLoss | Bounded):
+        ends = {"low": loss.low, "high": loss.high}
+        changes |= {k: for_each_output(end, shape) for k, end in ends.items() if not is_single(end)}
+    return dataclasses.replace(loss, **changes) if changes else loss
+
+
 def with_labels(
     loss: Loss, labels: RawInput, candidates: Sequence[Array], counts: set[int]
 ) -> Loss:
@@ -68,7 +120,7 @@ def with_labels(
     """
     if is_traced(labels):
         raise TypeError("labels sets shapes, so it cannot be traced. Make it a static argument.")
-    if labels is None and loss.labels is not None:
+    if loss.has_tags or (labels is None and loss.labels is not None):
         return loss
     if labels is None or isinstance(labels, Integral):
         found = _read_labels(candidates, labels, counts)
@@ -143,6 +195,12 @@ def lacks_range(loss: Loss) -> TypeGuard[ClippedLoss]:
 
 def encoded(loss: Loss, y: Array) -> Array:
     """Targets as the loss and the classes take them."""
+    if y.shape[1:] != loss.target_shape:
+        wanted = f"shape {loss.target_shape}" if loss.target_shape else "one target"
+        raise ValueError(
+            f"y has shape {y.shape}, but the model is for {wanted} a row. Give every y the columns "
+            "of the one that it is fitted to."
+        )
     if loss.labels is not None:
         return loss.labels.encode(y)
     if isinstance(loss, ClippedLoss):
@@ -162,14 +220,13 @@ def mostly_in_range(loss: Loss, y: Array) -> Requirement:
     if not isinstance(loss, ClippedLoss):
         return True, ""
     y = encoded(loss, y)
-    low, high = (
-        -np.inf if loss.low is None else loss.low,
-        np.inf if loss.high is None else loss.high,
-    )
-    return ((y < low) | (y > high)).mean() <= 0.5, (
-        f"Most targets lie outside the range of {type(loss).__name__}, from {shown(low)} to "
-        f"{shown(high)}, so nearly all of their error would be clipped away. Give low and high in "
-        "the units of y or, if you mean to clip so many, clip y yourself."
+    low: RawInput = -np.inf if loss.low is None else loss.low
+    high: RawInput = np.inf if loss.high is None else loss.high
+    where = " in some output" if loss.target_shape else f", from {shown(low)} to {shown(high)}"
+    return ((y < low) | (y > high)).mean(axis=0) <= 0.5, (
+        f"Most targets lie outside the range of {type(loss).__name__}{where}, so nearly all of "
+        "their error would be clipped away. Give low and high in the units of y or, if you mean "
+        "to clip so many, clip y yourself."
     )
 
 
@@ -183,7 +240,7 @@ def refuse_blurred_integers(loss: Loss, y: Array, has_integer_outputs: Callable[
     if integers is None or not np.any(too_wide_for_floats(integers)):
         return
     # Floats that were given in JAX's own type lose nothing on their way in.
-    if y.dtype == float_dtype() or (y.dtype.kind in "iu" and has_integer_outputs()):
+    if y.dtype == float_dtype() or (y.dtype.kind in "iu" and y.ndim == 1 and has_integer_outputs()):
         return
     raise ValueError(
         f"y holds whole numbers that {float_dtype()} cannot tell from their neighbours, and the "
@@ -213,7 +270,7 @@ def refuse_blurred_values(loss: Loss, y: Array) -> None:
         or not holds_users_code(loss)
     ):
         return
-    exact = np.resize(np.asarray(y)[:: len(y) // 64 + 1], 64)
+    exact = np.resize(np.asarray(y)[:: len(y) // 64 + 1], (64, *y.shape[1:]))
     rounded = exact.astype(float_dtype())
     if (rounded == exact).all():
         return
@@ -231,14 +288,18 @@ def refuse_blurred_values(loss: Loss, y: Array) -> None:
         )
 
 
-def loss_for_measure(measure: Measure | None, loss: RawInput, members: Iterable[object]) -> Loss:
+def loss_for_measure(
+    measure: Measure | None, loss: RawInput, members: Iterable[object], y: Array | None = None
+) -> Loss:
     """The loss to train on, and to decode outputs by, when a measure chooses and is certified."""
     if isinstance(measure, Subgroup) and measure.loss is not None:
         if loss is not None and loss is not measure.loss and repr(loss) != repr(measure.loss):
             raise ValueError("measure holds a loss, and loss= is another. Pass only one of them.")
         return measure.loss
     if measure is None or measure.reads == "losses":
-        return resolve_loss(loss, members)
+        return resolve_loss(loss, members, y)
+    if y is not None:
+        refuse_several(measure, y)
     wanted = "values" if measure.reads == "values" else "labels"
     if loss is None:
         loss = Squared() if wanted == "values" else ZeroOne()
@@ -250,6 +311,14 @@ def loss_for_measure(measure: Measure | None, loss: RawInput, members: Iterable[
     if measure.reads == "scores" and type(loss) is ZeroOne:
         return ScoredZeroOne(labels=loss.labels)
     return loss
+
+
+def refuse_several(measure: Measure, y: Array) -> None:
+    if y.ndim > 1 and measure.reads != "losses":
+        raise ValueError(
+            f"{type(measure).__name__} is for one target a row, but y has shape {y.shape}. Certify "
+            f"one column at a time, or a loss such as bj.losses.Hamming(). {IF_ONE_HOT}"
+        )
 
 
 def settled_measure(measure: Measure | None, loss: Loss, y: Array) -> tuple[Measure | None, Flag]:

@@ -61,7 +61,8 @@ class Labels:
             return jnp.where(known[index] == y, index, UNKNOWN).astype(jnp.int32)
         distinct, position = np.unique(np.asarray(y), return_inverse=True)
         indices = {label: index for index, label in enumerate(self.values)}
-        return np.array([indices.get(v, UNKNOWN) for v in distinct.tolist()], np.int32)[position]
+        found = np.array([indices.get(v, UNKNOWN) for v in distinct.tolist()], np.int32)
+        return found[position].reshape(np.shape(y))
 
     def spell(self, index: Array) -> Array:
         """The label at each index. Text has no traced form, so under `jit` it stays an index."""

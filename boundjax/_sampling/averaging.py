@@ -65,6 +65,8 @@ def _contribution(outputs: jax.Array, loss: Loss) -> jax.Array:
     if not (votes and pools_labels(loss)):
         return contribution(outputs, loss)
     scores = label_scores(outputs.reshape(len(outputs), -1))
+    if loss.has_tags:
+        return (scores > 0).astype(float)
     return jax.nn.one_hot(jnp.argmax(scores, axis=1), scores.shape[1])
 
 

@@ -16,7 +16,7 @@ from boundjax._numerics.rounding import epsilon, upper_total
 from boundjax._numerics.settings import full_precision
 from boundjax._sampling.gaussian import Gaussian
 from boundjax._sampling.tempering import tempered_particles
-from boundjax.losses import Loss
+from boundjax.losses import Hamming, Loss
 
 Outputs = Callable[[jax.Array, jax.Array], jax.Array]
 """A model's outputs, from its vector and a batch of rows."""
@@ -130,7 +130,7 @@ def smc_particles(
             scores = outputs(position, x)
         # Heating the convex surrogate first keeps the particles out of broad, poor basins.
         convex = _surrogate_weight(loss) * loss.surrogate(scores, y)
-        close = _soft_errors(scores, y, softness) if loss.is_zero_one else loss(scores, y)
+        close = _softened(loss, scores, y, softness)
         return (softness**2 * convex + (1 - softness**2) * close).sum(where=real)
 
     def choose_beta(summed: jax.Array, kl: jax.Array) -> jax.Array:
@@ -157,7 +157,17 @@ def _smoothed(loss: Loss, scores: jax.Array, y: jax.Array) -> jax.Array:
     """Nearly the loss, but with a gradient."""
     if loss.target_range is not None:
         return loss.surrogate(scores, jnp.clip(y, *loss.target_range))
-    return _soft_errors(scores, y, 1.0) if loss.is_zero_one else loss(scores, y)
+    return _softened(loss, scores, y, 1.0)
+
+
+def _softened(loss: Loss, scores: jax.Array, y: jax.Array, softness: Scalar) -> jax.Array:
+    """The loss, with soft errors in place of any that it counts."""
+    if not (loss.is_zero_one or isinstance(loss, Hamming)):
+        return loss(scores, y)
+    if y.ndim == 1:
+        return _soft_errors(scores, y, softness)
+    each = _soft_errors(scores, y.ravel(), softness).reshape(len(y), -1)
+    return 1 - (1 - each).prod(axis=1) if loss.is_zero_one else each.mean(axis=1)
 
 
 def _soft_errors(scores: jax.Array, y: jax.Array, softness: Scalar) -> jax.Array:

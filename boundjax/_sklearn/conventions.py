@@ -1,6 +1,7 @@
 """scikit-learn's conventions for targets, seeds and labels, and the attributes that all share."""
 
 from dataclasses import replace
+from typing import cast
 
 import jax
 import numpy as np
@@ -37,7 +38,7 @@ def checked_targets(estimator: RawInput, y: RawInput, *, classifies: bool) -> np
         checked = np.asarray(as_targets(y))
         held = checked if held.dtype.kind == "T" else held
     y = check_array(
-        column_or_1d(held, warn=True),
+        held if held.ndim == 2 and held.shape[1] > 1 else column_or_1d(held, warn=True),
         ensure_2d=False,
         dtype=None if classifies else "numeric",
         ensure_min_samples=2,
@@ -46,7 +47,7 @@ def checked_targets(estimator: RawInput, y: RawInput, *, classifies: bool) -> np
     )
     if classifies:
         check_classification_targets(y)
-        if (y == y[0]).all():
+        if y.ndim == 1 and (y == y[0]).all():
             raise ValueError(f"y holds only one class, {y[0]}. A classifier needs at least two.")
     return y
 
@@ -65,7 +66,11 @@ def predictions(result: Selection, X: RawInput) -> np.ndarray:
     is_on_probabilities = reads == "losses" and type(result.loss) in (Brier, ClippedCrossEntropy)
     if isinstance(result.model_class, Learner) and (reads == "scores" or is_on_probabilities):
         return call_on_rows(result.params.predict, result._class_and_rows(int(result.index), X)[1])
-    return result.predict(X)
+    found = result.predict(X)
+    # scikit-learn requires doubles of a regressor with several outputs.
+    return (
+        found.astype(float) if found.ndim > 1 and cast(Loss, result.loss).labels is None else found
+    )
 
 
 def record(estimator: RawInput, result: Selection) -> None:

@@ -70,7 +70,8 @@ class Scorer:
             predictions = clipped(loss, outputs)
             if self.scoring == "r2":
                 return metrics.r2_score(y, predictions, sample_weight=weights)
-            return -float(np.average(abs(predictions - y) ** loss.error_power, weights=weights))
+            errors = abs(predictions - y) ** loss.error_power
+            return -float(np.average(errors, axis=0, weights=weights).mean())
         reading = Reading.of(self.measure, loss)
         values = np.asarray(read_outputs(reading, loss, outputs, encoded(loss, y))[0])
         if self.measure is None:
@@ -110,8 +111,8 @@ def _metric(
 
 
 def clipped(loss: Loss, outputs: np.ndarray) -> np.ndarray:
-    low, high = map(float, loss.target_range or (-np.inf, np.inf))
-    return np.clip(np.ravel(outputs), low, high)
+    low, high = (np.asarray(end, float) for end in loss.target_range or (-np.inf, np.inf))
+    return np.clip(np.reshape(outputs, (-1, *loss.target_shape)), low, high)
 
 
 def certify_by_row(

@@ -1,6 +1,6 @@
 """`select` as a scikit-learn classifier and regressor."""
 
-from typing import ClassVar, Self
+from typing import ClassVar, Self, cast
 
 import numpy as np
 import scipy.special
@@ -96,7 +96,7 @@ class _Selector(BaseEstimator):
         )
         record(self, result)
         if classifies:
-            self.classes_ = np.unique(y)
+            self.classes_ = np.unique(y) if y.ndim == 1 else np.arange(y.shape[1])
         return self
 
     def predict(self, X: RawInput) -> np.ndarray:
@@ -126,6 +126,7 @@ class _Selector(BaseEstimator):
     def __sklearn_tags__(self) -> RawInput:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.target_tags.multi_output = isinstance(self, RegressorMixin)
         return tags
 
 
@@ -136,7 +137,8 @@ class CertifiedClassifier(ClassifierMixin, _Selector):
         family: Model classes or scikit-learn classifiers; by default `bj.families.classifiers`.
         prior: The weights q, as for `select`.
         method: How to choose and certify the model; by default `bj.Holdout()`.
-        loss: The loss to certify; by default `bj.losses.ZeroOne()`.
+        loss: The loss to certify; by default `bj.losses.ZeroOne()`, which for a matrix of tags
+            asks that all be right, as `score` does.
         delta: The probability with which the certificate may fail.
         preprocess: A transformer, fitted on rows that the certificate does not count. Put it here,
             and not before this estimator in a pipeline, where it would see every row.
@@ -149,7 +151,7 @@ class CertifiedClassifier(ClassifierMixin, _Selector):
         certificate_: The `Certificate` behind it.
         selection_: The whole `Selection`. Print it for a table.
         best_index_: The position of the chosen class.
-        classes_: The labels in y, sorted.
+        classes_: The labels in y, sorted; for a matrix of tags, the numbers of its columns.
 
     >>> X = np.linspace(0, 1, 1000)[:, None]
     >>> y = np.where(X[:, 0] > 0.5, "hi", "lo")
@@ -161,12 +163,20 @@ class CertifiedClassifier(ClassifierMixin, _Selector):
     def decision_function(self, X: RawInput) -> np.ndarray:
         """A score for each of `classes_`; for two, one score that is positive for the second."""
         scores = self._scores(X)
-        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+        return (
+            scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 and not self._has_tags else scores
+        )
 
     def predict_proba(self, X: RawInput) -> np.ndarray:
         """The softmax of the scores. It is certified only by a loss on it, such as `Brier`."""
         scores = self._scores(X)
+        if self._has_tags:
+            return scipy.special.expit(scores.astype(float))
         return scipy.special.softmax(scores.astype(float), axis=1).astype(scores.dtype)
+
+    @property
+    def _has_tags(self) -> bool:
+        return cast(Loss, self.selection_.loss).has_tags
 
     def _scores(self, X: RawInput) -> np.ndarray:
         """A column for each of `classes_`, even one that was only among the certifying rows."""
@@ -181,6 +191,8 @@ class CertifiedClassifier(ClassifierMixin, _Selector):
         if own is None:
             own = np.asarray(result.outputs(X))
             own = own.astype(np.promote_types(own.dtype, np.float32)).reshape(len(own), -1)
+        if loss.has_tags:
+            return own
         if own.shape[1] == 1:
             own = np.hstack([np.zeros_like(own), own])
         columns = loss.labels.encode(self.classes_)
@@ -188,7 +200,14 @@ class CertifiedClassifier(ClassifierMixin, _Selector):
 
     def _labels(self, y: np.ndarray) -> RawInput:
         # A loss of the user's does not tell `select` that this is classification.
-        return np.unique(y) if isinstance(self.loss, Loss) and self.loss.predicts is None else None
+        if not (isinstance(self.loss, Loss) and self.loss.predicts is None):
+            return None
+        return np.unique(y) if y.ndim == 1 else 2
+
+    def __sklearn_tags__(self) -> RawInput:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
 
 
 class CertifiedRegressor(RegressorMixin, _Selector):

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 
 from boundjax._numerics.labels import Labels
 from boundjax._numerics.pytrees import Scalar, pytree, static
-from boundjax._numerics.requirements import Requirement, one_of, ordered, positive
+from boundjax._numerics.requirements import Requirement, one_of, positive
 from boundjax._numerics.settings import full_precision
-from boundjax.losses._base import Loss
+from boundjax.losses._base import Loss, over_outputs, shaped_if_possible
+from boundjax.losses._ends import End, mean_end, ordered_ends
 
 RowLoss = Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -24,8 +25,10 @@ class Bounded(Loss):
     time, as a batch of one, with `y` as you gave it (text labels arrive as their indices).
 
     Args:
-        fn: `fn(outputs, y)` returns the loss of each row. It must be written in JAX.
-        low: The least value that `fn` can take on any row, seen or not.
+        fn: `fn(outputs, y)` returns the loss of each row. It must be written in JAX. With several
+            targets a row it may return a loss for each, and the row's loss is their mean.
+        low: The least value that `fn` can take on any row, seen or not: a number, or one for each
+            output.
         high: The greatest value that `fn` can take.
         lipschitz_constant: The Lipschitz constant of `fn` in the ℓ2 norm of the outputs. `SRM`
             needs it for classes that are norm balls.
@@ -42,21 +45,24 @@ class Bounded(Loss):
     """
 
     fn: RowLoss = static()
-    low: Scalar = 0.0
-    high: Scalar = 1.0
+    low: End = 0.0
+    high: End = 1.0
     lipschitz_constant: Scalar | None = dataclasses.field(default=None, kw_only=True)
     is_convex: bool = static(default=False, kw_only=True)
     predicts: Literal["labels", "values"] | None = static(default=None, kw_only=True)  # type: ignore[misc]
     _surrogate: RowLoss | None = static(default=None, kw_only=True)
 
+    takes_tags = True
+
     # This is written out because `surrogate` is the name of a method too, and so cannot be a field.
     def __init__(
         self,
         fn: RowLoss,
-        low: Scalar = 0.0,
-        high: Scalar = 1.0,
+        low: End = 0.0,
+        high: End = 1.0,
         *,
         labels: Labels | None = None,
+        target_shape: tuple[int, ...] = (),
         lipschitz_constant: Scalar | None = None,
         is_convex: bool = False,
         surrogate: RowLoss | None = None,
@@ -68,6 +74,7 @@ class Bounded(Loss):
             low=low,
             high=high,
             labels=labels,
+            target_shape=target_shape,
             lipschitz_constant=lipschitz_constant,
             is_convex=is_convex,
             predicts=predicts,
@@ -76,32 +83,48 @@ class Bounded(Loss):
         self.__post_init__()
 
     def __call__(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
-        return self._by_row(self.fn, outputs, y)
+        losses = self._by_row(self.fn, outputs, y)
+        if losses.ndim == 1:
+            return losses
+        # A mean could hide a value that breaks the promise, and its rounding could seem to.
+        axes, (low, high) = over_outputs(losses), map(jnp.asarray, (self.low, self.high))
+        is_kept = ((losses >= low) & (losses <= high)).all(axes)
+        return jnp.where(is_kept, losses.mean(axes).clip(*self.range), jnp.nan)
 
     def surrogate(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
         """What gradient descent minimises: the function given as `surrogate`, or else the loss."""
-        return (
-            self(outputs, y)
-            if self._surrogate is None
-            else self._by_row(self._surrogate, outputs, y)
-        )
+        if self._surrogate is None:
+            return self(outputs, y)
+        losses = self._by_row(self._surrogate, outputs, y)
+        return losses.mean(over_outputs(losses))
 
     def _by_row(self, function: RowLoss, outputs: jax.Array, y: jax.Array) -> jax.Array:
+        """What `function` gives for each row, or for each of its targets."""
+
         def of_row(output: jax.Array, target: jax.Array) -> jax.Array:
             with full_precision():
                 value = jnp.asarray(function(output[None], target[None]), float)
+            if target.ndim and value.shape == (1, *target.shape):
+                return value[0]
             if value.size != 1:
-                raise ValueError(f"fn must give one loss a row, but gave shape {value.shape}.")
+                each = ", or one for each target" * bool(target.ndim)
+                raise ValueError(
+                    f"fn must give one loss a row{each}, but gave shape {value.shape}."
+                )
             return value.reshape(())
 
+        outputs = shaped_if_possible(outputs, jnp.shape(y)[1:])
         if self.labels is None:
             return jax.vmap(of_row)(outputs, y)
         spelled = self.labels.on_device()[y] if self.labels.numeric else y
-        return jnp.where(y >= 0, jax.vmap(of_row)(outputs, spelled), self.high)
+        losses = jax.vmap(of_row)(outputs, spelled)
+        if losses.ndim > 1:
+            return jnp.where(y >= 0, losses, jnp.asarray(self.high))
+        return jnp.where((y >= 0).all(over_outputs(y)), losses, self.range[1])
 
     @property
     def range(self) -> tuple[Scalar, Scalar]:
-        return self.low, self.high
+        return mean_end(self.low, -1), mean_end(self.high)
 
     @property
     def convex(self) -> bool:
@@ -117,6 +140,6 @@ class Bounded(Loss):
         return [
             (functions, "fn and surrogate must be functions of (outputs, y)."),
             one_of("predicts", self.predicts, (None, "labels", "values")),
-            ordered(self.low, self.high),
+            ordered_ends(self.low, self.high),
             *smooth,
         ]

@@ -9,7 +9,7 @@ import optax
 
 from boundjax._numerics.pytrees import Scalar, pytree
 from boundjax._numerics.requirements import Requirement, positive, probability
-from boundjax.losses._base import Loss, label_scores
+from boundjax.losses._base import Loss, called, in_shape, label_scores, over_outputs
 
 
 class ClassificationLoss(Loss):
@@ -18,10 +18,13 @@ class ClassificationLoss(Loss):
     predicts = "labels"
 
     def decode(self, outputs: jax.Array) -> jax.Array:
-        return jnp.argmax(label_scores(outputs), axis=1)
+        return called(outputs, self.target_shape)
 
     def surrogate(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
-        """The log loss."""
+        """The log loss. Of tags, it is their sum if all must be right, and otherwise their mean."""
+        if jnp.ndim(y) > 1:
+            each = jax.nn.softplus(jnp.where(y > 0, -1, 1) * in_shape(outputs, y.shape[1:]))
+            return (each.sum if self.is_zero_one else each.mean)(over_outputs(y))
         scores = label_scores(outputs)
         if scores.shape[1] == 2:
             return jax.nn.softplus(-_margins(scores, y))
@@ -32,7 +35,8 @@ class ClassificationLoss(Loss):
 class ZeroOne(ClassificationLoss):
     """The 0-1 loss, for certifying the error rate of a classifier.
 
-    It is 1 for a wrong label and 0 for the right one.
+    It is 1 for a wrong label and 0 for the right one. With several tags a row, it is 1 unless every
+    tag is right.
 
     >>> loss = bj.losses.ZeroOne()
     >>> loss(jnp.array([2.0, -1.0]), jnp.array([1, 1])).tolist()
@@ -42,12 +46,15 @@ class ZeroOne(ClassificationLoss):
     reads: ClassVar[Literal["labels", "scores", "probabilities"]] = "labels"
     is_zero_one = True
     bounds_error_rate = True
+    takes_tags = True
 
     def __call__(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
         return self.errors(outputs, y).astype(float)
 
     def errors(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
         """The same loss as booleans, which can be counted exactly. A NaN score is an error."""
+        if jnp.ndim(y) > 1:
+            return _wrong_tags(outputs, y).any(over_outputs(y))
         scores = label_scores(outputs)
         # Two comparisons are faster than an argmax, but only a stand-in for our own `decode`.
         if scores.shape[1] == 2 and self.is_zero_one:
@@ -66,6 +73,30 @@ class ScoredZeroOne(ZeroOne):
     """The 0-1 loss, for which an estimator must give its scores, and not only its labels."""
 
     reads = "scores"
+
+
+@pytree
+class Hamming(ClassificationLoss):
+    """The share of a row's tags that are wrong, for a y that is a matrix of 0s and 1s.
+
+    A model gives a score for each tag, and a positive one sets it.
+
+    >>> loss = bj.losses.Hamming()
+    >>> loss(jnp.array([[2.0, -1.0], [1.0, 1.0]]), jnp.array([[1, 0], [1, 0]])).tolist()
+    [0.0, 0.5]
+    """
+
+    reads: ClassVar[Literal["labels", "scores", "probabilities"]] = "labels"
+    takes_tags = True
+
+    def __call__(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
+        if jnp.ndim(y) == 1:
+            return ZeroOne()(outputs, y)
+        return _wrong_tags(outputs, y).mean(over_outputs(y), float)
+
+    @property
+    def range(self) -> tuple[Scalar, Scalar]:
+        return 0.0, 1.0
 
 
 @pytree
@@ -174,6 +205,11 @@ class ClippedCrossEntropy(ClassificationLoss):
 
     def requirements(self) -> list[Requirement]:
         return [probability("floor", self.floor, 1e-3)]
+
+
+def _wrong_tags(outputs: jax.Array, y: jax.Array) -> jax.Array:
+    scores = in_shape(outputs, y.shape[1:])
+    return ~(((scores > 0) & (y == 1)) | ((scores <= 0) & (y == 0)))
 
 
 def _has_score(scores: jax.Array, y: jax.Array) -> jax.Array:

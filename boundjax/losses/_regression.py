@@ -1,24 +1,29 @@
 """Losses for real values, which are bounded by clipping predictions and targets to a range."""
 
 import dataclasses
+import math
 from typing import TYPE_CHECKING, ClassVar, Self, cast
 
 import jax
 import jax.numpy as jnp
 
 from boundjax._numerics.pytrees import Array, PyTree, Scalar, pytree
-from boundjax._numerics.requirements import Requirement, ordered, probability
-from boundjax.losses._base import Loss
+from boundjax._numerics.requirements import Requirement, probability
+from boundjax.losses._base import Loss, in_shape, over_outputs
+from boundjax.losses._ends import End, mean_end, ordered_ends
 
 
 class ClippedLoss(Loss):
-    """A loss for values, with predictions and targets clipped to a range from `low` to `high`."""
+    """A loss for values, with predictions and targets clipped to a range from `low` to `high`.
+
+    With several values a row, it is the mean over the outputs, and each may have its own range.
+    """
 
     predicts = "values"
 
     if TYPE_CHECKING:
-        low: Scalar | None
-        high: Scalar | None
+        low: End | None
+        high: End | None
 
     @property
     def has_ends(self) -> bool:
@@ -39,8 +44,8 @@ class ClippedLoss(Loss):
 
     def with_ends_of(self, y: Array) -> Self:
         """This loss, with each end that was not given taken from the targets `y`."""
-        low: PyTree = y.min() if self.low is None else self.low
-        high: PyTree = y.max() if self.high is None else self.high
+        low: PyTree = y.min(axis=0) if self.low is None else self.low
+        high: PyTree = y.max(axis=0) if self.high is None else self.high
         # Equal targets would leave a range of no width, on which every model is perfect.
         flat = high <= low
         if self.high is None:
@@ -50,7 +55,10 @@ class ClippedLoss(Loss):
         return dataclasses.replace(cast(PyTree, self), low=low, high=high)
 
     def decode(self, outputs: jax.Array) -> jax.Array:
-        return jnp.clip(_values(outputs), *self.ends)
+        # A loss that is called directly has not been told the targets' shape.
+        own = jnp.shape(outputs)[1:]
+        shape = self.target_shape or (own if math.prod(own) > 1 else ())
+        return jnp.clip(in_shape(outputs, shape), *self.ends)
 
     def _unclipped(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
         """The loss of the clipped predictions against the targets as they are."""
@@ -59,7 +67,7 @@ class ClippedLoss(Loss):
         return dataclasses.replace(cast(PyTree, self), **wide)(self.decode(outputs), y)
 
     def requirements(self) -> list[Requirement]:
-        return [ordered(self.low, self.high)] if self.has_ends else []
+        return [ordered_ends(self.low, self.high)] if self.has_ends else []
 
 
 @pytree
@@ -70,8 +78,8 @@ class RegressionLoss(ClippedLoss):
     `power`.
 
     Args:
-        low: The lower end of the range. By default, `select` takes the least target of the training
-            or reserved rows.
+        low: The lower end of the range: a number, or one for each output. By default, `select`
+            takes each output's least target among the training or reserved rows.
         high: The upper end of the range. By default, the greatest of those targets.
 
     >>> class Cubed(bj.losses.RegressionLoss):
@@ -80,13 +88,13 @@ class RegressionLoss(ClippedLoss):
     [8.0]
     """
 
-    low: Scalar | None = None
-    high: Scalar | None = None
+    low: End | None = None
+    high: End | None = None
     power: ClassVar[int]
 
     def __call__(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
-        error = jnp.abs(self.decode(outputs) - jnp.clip(y, *self.ends))
-        return jnp.minimum(error**self.power, self.range[1])
+        losses = RegressionLoss.surrogate(self, self.decode(outputs), jnp.clip(y, *self.ends))
+        return jnp.minimum(losses, self.range[1])
 
     @property
     def error_power(self) -> int | None:
@@ -95,7 +103,7 @@ class RegressionLoss(ClippedLoss):
     @property
     def range(self) -> tuple[Scalar, Scalar]:
         low, high = self.ends
-        return 0.0, (high - low) ** self.power
+        return 0.0, mean_end((high - low) ** self.power)
 
     @property
     def convex(self) -> bool:
@@ -103,11 +111,11 @@ class RegressionLoss(ClippedLoss):
 
     def surrogate(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
         """The same error with nothing clipped."""
-        return jnp.abs(_values(outputs) - y) ** self.power
+        return _mean(jnp.abs(_shortfall(outputs, y)) ** self.power)
 
     def lipschitz(self, width: int) -> Scalar | None:
         low, high = self.ends
-        return self.power * (high - low) ** (self.power - 1) if self.power >= 1 else None
+        return self.power * (high - low).max() ** (self.power - 1) if self.power >= 1 else None
 
 
 @pytree
@@ -115,8 +123,8 @@ class Squared(RegressionLoss):
     """The squared error, with predictions and targets clipped to [low, high].
 
     Args:
-        low: The lower end of the range. By default, `select` takes the least target of the training
-            or reserved rows.
+        low: The lower end of the range: a number, or one for each output. By default, `select`
+            takes each output's least target among the training or reserved rows.
         high: The upper end of the range. By default, the greatest of those targets.
 
     >>> loss = bj.losses.Squared(0.0, 10.0)
@@ -132,8 +140,8 @@ class Absolute(RegressionLoss):
     """The absolute error, with predictions and targets clipped to [low, high].
 
     Args:
-        low: The lower end of the range. By default, `select` takes the least target of the training
-            or reserved rows.
+        low: The lower end of the range: a number, or one for each output. By default, `select`
+            takes each output's least target among the training or reserved rows.
         high: The upper end of the range. By default, the greatest of those targets.
 
     >>> loss = bj.losses.Absolute(0.0, 10.0)
@@ -153,8 +161,8 @@ class Pinball(ClippedLoss):
 
     Args:
         quantile: The quantile to predict, strictly between 0 and 1.
-        low: The lower end of the range. By default, `select` takes the least target of the training
-            or reserved rows.
+        low: The lower end of the range: a number, or one for each output. By default, `select`
+            takes each output's least target among the training or reserved rows.
         high: The upper end of the range. By default, the greatest of those targets.
 
     >>> bj.losses.Pinball(0.75, 0.0, 10.0)(jnp.array([1.0, 9.0]), jnp.array([5.0, 5.0])).tolist()
@@ -162,8 +170,8 @@ class Pinball(ClippedLoss):
     """
 
     quantile: Scalar
-    low: Scalar | None = None
-    high: Scalar | None = None
+    low: End | None = None
+    high: End | None = None
 
     def __call__(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
         losses = Pinball.surrogate(self, self.decode(outputs), jnp.clip(y, *self.ends))
@@ -172,7 +180,7 @@ class Pinball(ClippedLoss):
     @property
     def range(self) -> tuple[Scalar, Scalar]:
         low, high = self.ends
-        return 0.0, (high - low) * Pinball.lipschitz(self, 1)
+        return 0.0, mean_end((high - low) * Pinball.lipschitz(self, 1))
 
     @property
     def convex(self) -> bool:
@@ -180,8 +188,8 @@ class Pinball(ClippedLoss):
 
     def surrogate(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
         """The same loss with nothing clipped."""
-        shortfall = y - _values(outputs)
-        return jnp.maximum(self.quantile * shortfall, (self.quantile - 1) * shortfall)
+        shortfall = _shortfall(outputs, y)
+        return _mean(jnp.maximum(self.quantile * shortfall, (self.quantile - 1) * shortfall))
 
     def lipschitz(self, width: int) -> Scalar:
         return jnp.maximum(self.quantile, 1 - self.quantile)
@@ -190,8 +198,9 @@ class Pinball(ClippedLoss):
         return [probability("quantile", self.quantile, 0.9), *super().requirements()]
 
 
-def _values(outputs: jax.Array) -> jax.Array:
-    outputs = jnp.asarray(outputs, float)
-    if outputs.shape[1:] not in ((), (1,)):
-        raise ValueError(f"A regression loss needs one output a row, not shape {outputs.shape}.")
-    return outputs.reshape(-1)
+def _shortfall(outputs: jax.Array, y: jax.Array) -> jax.Array:
+    return y - in_shape(outputs, jnp.shape(y)[1:])
+
+
+def _mean(losses: jax.Array) -> jax.Array:
+    return losses if losses.ndim == 1 else losses.mean(over_outputs(losses))

@@ -12,7 +12,7 @@ from boundjax._classes.scaling import Params
 from boundjax._contracts.capabilities import requirements_of, takes_raw_rows
 from boundjax._contracts.family import as_family
 from boundjax._contracts.outputs import outputs_of
-from boundjax._contracts.pooling import contribution, pooled, pools_labels
+from boundjax._contracts.pooling import LEAST_PROBABILITY, contribution, pooled, pools_labels
 from boundjax._contracts.protocols import Data, ModelClass
 from boundjax._data.arrays import as_features
 from boundjax._fitting.batches import stack
@@ -20,8 +20,6 @@ from boundjax._numerics.compiling import compiled
 from boundjax._numerics.pytrees import Array, PyTree, RawInput, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement
 from boundjax.losses import Loss
-
-_LEAST_PROBABILITY = 1e-30
 
 
 @pytree
@@ -127,9 +125,9 @@ def _added(
 
 def average_of(total: jax.Array, loss: Loss) -> jax.Array:
     """The outputs for a weighted sum of contributions, with one number a row where one will do."""
-    if not pools_labels(loss):
+    if loss.has_tags or not pools_labels(loss):
         return pooled(total[:, 0] if total.shape[1] == 1 else total, loss)
-    scores = pooled(jnp.maximum(total, _LEAST_PROBABILITY), loss)
+    scores = pooled(jnp.maximum(total, LEAST_PROBABILITY), loss)
     return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
 

@@ -118,7 +118,8 @@ def _training_losses(total: jax.Array, y: jax.Array, loss: Loss) -> jax.Array:
     """What the weights minimise on each row. It is never negative."""
     if pools_labels(loss) and not loss.convex:
         # The Brier score has a slope where the 0-1 loss has none, and favours the same predictions.
-        return jnp.square(total - jax.nn.one_hot(y, total.shape[1])).sum(axis=1)
+        right = y.reshape(total.shape) if loss.has_tags else jax.nn.one_hot(y, total.shape[1])
+        return jnp.square(total - right).sum(axis=1)
     outputs = average_of(total, loss)
     if loss.convex:
         return jnp.asarray(loss(outputs, y), float) - loss.range[0]

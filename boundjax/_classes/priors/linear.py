@@ -65,7 +65,9 @@ class LogisticSampling:
         mode = dataclasses.replace(frozen, penalty=frozen.penalty / heat).fit(data, loss=loss)
         centre = jnp.nan_to_num(jnp.concatenate([mode["weights"], mode["intercept"][None]]))
         scores = inputs @ centre
-        chances = jax.nn.sigmoid(scores) if scores.ndim == 1 else jax.nn.softmax(scores)
+        chances = (
+            jax.nn.sigmoid(scores) if scores.ndim == 1 or y.ndim > 1 else jax.nn.softmax(scores)
+        )
         curvature = chances * (1 - chances)
         curvature += 0.05 * curvature.mean() + 1e-6
         row_weights = curvature.reshape(len(y), -1).mean(axis=1)
@@ -105,6 +107,8 @@ class RidgeSampling:
         def inputs(self, x: jax.Array, params: PyTree = None) -> jax.Array: ...
 
     def missing_prior(self, loss: Loss) -> str | None:
+        if loss.target_shape:
+            return "a posterior for several targets a row (wrap it in bj.Centred)"
         return _improper(self.penalty)
 
     def particles(self, data: Data, *, loss: Loss, key: jax.Array, request: Request) -> Particles:
