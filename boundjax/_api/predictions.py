@@ -19,9 +19,9 @@ from boundjax._data.predictions import (
     tags_as_scores,
     unnormalised,
 )
-from boundjax._data.problem import read_sample
+from boundjax._data.reading import read_sample
 from boundjax._data.tables import most_telling, refuse_reordered, row_count
-from boundjax._data.targets import MAX_LABELS, for_targets, refuse_several, with_labels
+from boundjax._data.targets import MAX_LABELS, are_tags, for_targets, refuse_several, with_labels
 from boundjax._numerics.labels import UNKNOWN, Labels
 from boundjax._numerics.pytrees import Array, Flag, RawInput, Scalar, is_traced
 from boundjax._numerics.requirements import enforce, probability
@@ -104,6 +104,9 @@ def certify_predictions(
     else:
         rows = _with_labels(y, predictions, chosen, labels)
     is_listed = chosen.reads in ("losses", "values") or _are_labels(rows, chosen)
+    if chosen.reads == "losses" and loss.has_tags:
+        sides = [y, predictions] if loss.reads == "labels" else [y]
+        is_listed = enforce((are_tags(side), "") for side in sides if _is_tracer(side))
 
     if isinstance(measure, Loss) and weights is None:
         low, high = loss.range

@@ -101,7 +101,7 @@ class Learner:
             return f"the probabilities of predict_proba, which {name} needs ({remedy})"
         if not hasattr(self.estimator, "decision_function"):
             return f"predict_proba or decision_function, which {name} needs"
-        if loss.width > 1 and _scores_pairs(self.estimator):
+        if loss.width > 1 and not loss.has_tags and _scores_pairs(self.estimator):
             return _PAIRS
         return None
 
@@ -235,7 +235,7 @@ def _tag_scores(estimator: RawInput, x: RawInput) -> np.ndarray | None:
     """The log odds of each tag, or else its decision function, if the estimator has either."""
     if not hasattr(estimator, "predict_proba"):
         scores = getattr(estimator, "decision_function", None)
-        return scores and np.asarray(call_on_rows(scores, x), float)
+        return None if scores is None else np.asarray(call_on_rows(scores, x), float)
     chances = call_on_rows(estimator.predict_proba, x)
     if isinstance(chances, list):
         # Each tag has a table, with a column for each value that it took in training.

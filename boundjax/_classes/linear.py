@@ -13,7 +13,7 @@ from boundjax._classes.normed import lipschitz_envelope, total, upper_root
 from boundjax._classes.scaling import Params, output_shape
 from boundjax._contracts.complexity import Complexity
 from boundjax._contracts.protocols import Data
-from boundjax._data.targets import needs_labels
+from boundjax._data.targets import needs_labels, needs_one_target
 from boundjax._numerics.descent import minimise_projected
 from boundjax._numerics.pytrees import Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement, one_of, positive, whole
@@ -60,6 +60,7 @@ class Linear(HalfSpaces, Affine):
     def missing(self, ability: str, loss: Loss) -> str | None:
         return (
             needs_labels(ability, loss)
+            or needs_one_target(loss)
             or lacks_two_labels(ability, loss)
             or super().missing(ability, loss)
         )

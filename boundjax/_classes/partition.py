@@ -16,7 +16,7 @@ from boundjax._contracts.capabilities import refuse_other_losses
 from boundjax._contracts.complexity import Complexity, SupremaOptions
 from boundjax._contracts.outputs import row_outputs
 from boundjax._contracts.protocols import SMALL_RESERVE, Data
-from boundjax._data.targets import label_total
+from boundjax._data.targets import label_total, needs_one_target
 from boundjax._numerics.pytrees import FROM_ROWS, Scalar, pytree, static, unfolded
 from boundjax._numerics.requirements import Requirement, whole
 from boundjax._numerics.resources import Resources
@@ -112,7 +112,7 @@ def lacks_cell_outputs(loss: Loss) -> str | None:
         return (
             "labels or a range for its cells (pass labels=, or a loss such as Squared or Pinball)"
         )
-    return None
+    return needs_one_target(loss)
 
 
 def _quantile(loss: Loss) -> Scalar | None:

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from boundjax._data.targets import needs_labels
+from boundjax._data.targets import needs_labels, needs_one_target
 from boundjax.losses import Loss, ZeroOne
 
 
@@ -19,7 +19,7 @@ class Thresholded:
     def missing(self, ability: str, loss: Loss) -> str | None:
         if ability == "complexity" and not loss.is_zero_one:
             return f"a supremum for {type(loss).__name__}: it has one for ZeroOne only"
-        return needs_labels(ability, loss)
+        return needs_labels(ability, loss) or needs_one_target(loss)
 
     def trains_on(self, loss: Loss) -> str | None:
         return None if loss.is_zero_one else "the error rate"

@@ -36,7 +36,7 @@ _CHOICES = (
 )
 
 
-def resolve_loss(loss: RawInput, members: Iterable[object], y: Array | None = None) -> Loss:
+def resolve_loss(loss: RawInput, members: Iterable[object], y: Array) -> Loss:
     """The loss given, or else the one that the classes name, unless `y` could mean several."""
     if loss is not None:
         if not isinstance(loss, Loss):
@@ -46,10 +46,10 @@ def resolve_loss(loss: RawInput, members: Iterable[object], y: Array | None = No
             )
         return loss
     named = {type(loss).__name__: loss for loss in _named_losses(members)}
-    if y is not None and y.ndim > 1:
-        is_for_labels = any(each.predicts == "labels" for each in named.values())
-        if is_for_labels or (y.dtype == bool if is_traced(y) else np.all(are_tags(y))):
-            raise ValueError(f"y has shape {y.shape}, and its loss is never guessed. {_CHOICES}")
+    if y.ndim > 1:
+        may_be_tags = y.dtype == bool if is_traced(y) else np.all(are_tags(y))
+        if may_be_tags or any(each.predicts == "labels" for each in named.values()):
+            raise no_loss_for(y)
     if len(named) != 1:
         cause = f"different losses ({', '.join(named)})" if named else "no loss"
         raise ValueError(
@@ -57,6 +57,10 @@ def resolve_loss(loss: RawInput, members: Iterable[object], y: Array | None = No
             "loss=bj.losses.ZeroOne() for labels, or loss=bj.losses.Squared() for values."
         )
     return named.popitem()[1]
+
+
+def no_loss_for(y: Array) -> ValueError:
+    return ValueError(f"y has shape {y.shape}, so say which loss to certify. {_CHOICES}")
 
 
 def _named_losses(members: Iterable[object]) -> list[Loss]:
@@ -73,6 +77,7 @@ def classifies(loss: Loss, members: Iterable[object], labels: RawInput) -> bool:
 
 
 def are_tags(y: Array) -> Flag:
+    """Which entries are 0 or 1."""
     return y.dtype.kind in "biuf" and (y == 0) | (y == 1)
 
 
@@ -80,6 +85,11 @@ def for_targets(
     loss: Loss, targets: Sequence[Array], members: Iterable[object] = (), labels: RawInput = None
 ) -> Loss:
     """The loss with the shape of these targets and, if they are tags, with the labels 0 and 1."""
+    if targets[0].shape[1:] != targets[-1].shape[1:]:
+        raise ValueError(
+            f"y has shape {targets[0].shape} in Split.fit, but {targets[-1].shape} in "
+            "Split.certify. Give both the same columns."
+        )
     loss = with_shape(loss, targets[0].shape[1:])
     if not (loss.target_shape and classifies(loss, members, labels)):
         return loss
@@ -90,7 +100,8 @@ def for_targets(
         )
     message = (
         "With several labels a row, each must be a tag that is 0 or 1. Certify other labels one "
-        "column at a time or, for values, pass loss=bj.losses.Squared() and use regressors."
+        "column at a time. For values, pass loss=bj.losses.Squared(), or give Bounded "
+        "predicts='values'."
     )
     enforce((are_tags(y), message) for y in targets)
     if labels is not None and not (np.array_equal(labels, 2) or np.array_equal(labels, [0, 1])):
@@ -261,6 +272,13 @@ def needs_labels(ability: str, loss: Loss) -> str | None:
     return None
 
 
+def needs_one_target(loss: Loss) -> str | None:
+    """What a class with one prediction a row lacks under `loss`, if anything."""
+    if loss.target_shape:
+        return "a way to predict several targets a row (use Ridge, Logistic, KernelRidge or MLP)"
+    return None
+
+
 def refuse_blurred_values(loss: Loss, y: Array) -> None:
     """Raise if a loss of the user's would notice that the targets are rounded to JAX's floats."""
     if (
@@ -289,7 +307,7 @@ def refuse_blurred_values(loss: Loss, y: Array) -> None:
 
 
 def loss_for_measure(
-    measure: Measure | None, loss: RawInput, members: Iterable[object], y: Array | None = None
+    measure: Measure | None, loss: RawInput, members: Iterable[object], y: Array
 ) -> Loss:
     """The loss to train on, and to decode outputs by, when a measure chooses and is certified."""
     if isinstance(measure, Subgroup) and measure.loss is not None:
@@ -298,12 +316,11 @@ def loss_for_measure(
         return measure.loss
     if measure is None or measure.reads == "losses":
         return resolve_loss(loss, members, y)
-    if y is not None:
-        refuse_several(measure, y)
+    refuse_several(measure, y)
     wanted = "values" if measure.reads == "values" else "labels"
     if loss is None:
         loss = Squared() if wanted == "values" else ZeroOne()
-    if resolve_loss(loss, ()).predicts not in (None, wanted):
+    if resolve_loss(loss, (), y).predicts not in (None, wanted):
         raise ValueError(
             f"{type(measure).__name__} is for {wanted}, but {type(loss).__name__} is not. Leave "
             "out loss=, or choose another measure."
@@ -314,6 +331,7 @@ def loss_for_measure(
 
 
 def refuse_several(measure: Measure, y: Array) -> None:
+    """Raise if a row has several targets, unless the measure is a mean of losses."""
     if y.ndim > 1 and measure.reads != "losses":
         raise ValueError(
             f"{type(measure).__name__} is for one target a row, but y has shape {y.shape}. Certify "

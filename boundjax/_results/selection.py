@@ -183,6 +183,8 @@ class Selection:
     def log_odds(self, x: RawInput, label: RawInput) -> jax.Array:
         """The chosen classifier's log odds of one label. It is the score that `AUC` certifies."""
         self._require_models()
+        if cast(Loss, self.loss).has_tags:
+            raise ValueError("log_odds is for one label a row. `outputs` has each tag's score.")
         if (labels := cast(Loss, self.loss).labels) is None or label not in labels.values:
             known = "none" if labels is None else labels.values[:10]
             raise ValueError(f"{label!r} is not among the model's labels, which are {known}.")

@@ -16,7 +16,7 @@ from boundjax._numerics.rounding import epsilon, upper_total
 from boundjax._numerics.settings import full_precision
 from boundjax._sampling.gaussian import Gaussian
 from boundjax._sampling.tempering import tempered_particles
-from boundjax.losses import Hamming, Loss
+from boundjax.losses import Loss
 
 Outputs = Callable[[jax.Array, jax.Array], jax.Array]
 """A model's outputs, from its vector and a batch of rows."""
@@ -162,7 +162,7 @@ def _smoothed(loss: Loss, scores: jax.Array, y: jax.Array) -> jax.Array:
 
 def _softened(loss: Loss, scores: jax.Array, y: jax.Array, softness: Scalar) -> jax.Array:
     """The loss, with soft errors in place of any that it counts."""
-    if not (loss.is_zero_one or isinstance(loss, Hamming)):
+    if not (loss.is_zero_one or loss.is_hamming):
         return loss(scores, y)
     if y.ndim == 1:
         return _soft_errors(scores, y, softness)

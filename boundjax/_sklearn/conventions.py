@@ -66,11 +66,9 @@ def predictions(result: Selection, X: RawInput) -> np.ndarray:
     is_on_probabilities = reads == "losses" and type(result.loss) in (Brier, ClippedCrossEntropy)
     if isinstance(result.model_class, Learner) and (reads == "scores" or is_on_probabilities):
         return call_on_rows(result.params.predict, result._class_and_rows(int(result.index), X)[1])
-    found = result.predict(X)
+    found, loss = result.predict(X), cast(Loss, result.loss)
     # scikit-learn requires doubles of a regressor with several outputs.
-    return (
-        found.astype(float) if found.ndim > 1 and cast(Loss, result.loss).labels is None else found
-    )
+    return found.astype(float) if loss.target_shape and not loss.has_tags else found
 
 
 def record(estimator: RawInput, result: Selection) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 import numpy as np
 from sklearn import metrics
 
+from boundjax._data.targets import no_loss_for
 from boundjax._numerics.pytrees import RawInput
 from boundjax.losses import Absolute, Brier, Loss, Squared, ZeroOne
 from boundjax.measures import (
@@ -49,6 +50,8 @@ def what_to_certify(
     """The loss and the measure that `scoring` stands for."""
     usual: Loss = ZeroOne() if classifies else Squared()
     if scoring is None:
+        if loss is None and classifies and y.ndim > 1:
+            raise no_loss_for(y)
         return loss or usual, None
     if isinstance(scoring, Subgroup) and scoring.loss is not None:
         return loss or scoring.loss, scoring

@@ -28,8 +28,9 @@ from boundjax._sklearn.conventions import (
     refuse_other_kind,
     with_winner_only,
 )
+from boundjax._sklearn.scoring import what_to_certify
 from boundjax.bounds import Certificate
-from boundjax.losses import Loss, Squared, ZeroOne
+from boundjax.losses import Loss
 
 
 class _Selector(BaseEstimator):
@@ -85,7 +86,7 @@ class _Selector(BaseEstimator):
             (X, y),
             self.prior,
             method=method,
-            loss=self.loss or (ZeroOne() if classifies else Squared()),
+            loss=what_to_certify(None, self.loss, y, classifies=classifies)[0],
             delta=self.delta,
             labels=self._labels(y),
             preprocess=self.preprocess,
@@ -137,8 +138,7 @@ class CertifiedClassifier(ClassifierMixin, _Selector):
         family: Model classes or scikit-learn classifiers; by default `bj.families.classifiers`.
         prior: The weights q, as for `select`.
         method: How to choose and certify the model; by default `bj.Holdout()`.
-        loss: The loss to certify; by default `bj.losses.ZeroOne()`, which for a matrix of tags
-            asks that all be right, as `score` does.
+        loss: The loss to certify; by default `bj.losses.ZeroOne()`. A matrix of tags has no default.
         delta: The probability with which the certificate may fail.
         preprocess: A transformer, fitted on rows that the certificate does not count. Put it here,
             and not before this estimator in a pipeline, where it would see every row.
@@ -206,7 +206,7 @@ class CertifiedClassifier(ClassifierMixin, _Selector):
 
     def __sklearn_tags__(self) -> RawInput:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
+        tags.classifier_tags.multi_label = isinstance(self.loss, Loss) and self.loss.takes_tags
         return tags
 
 

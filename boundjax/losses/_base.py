@@ -17,7 +17,15 @@ from boundjax._numerics.requirements import Requirement
 # A subclass that overrides any of these methods is another function of the outputs.
 _BEHAVIOUR = ("__call__", "errors", "decode", "range", "ends")
 # These declarations select theorems and shortcuts, so they must be true of that function.
-_CLAIMS = ("is_zero_one", "bounds_error_rate", "takes_tags", "error_power", "convex", "lipschitz")
+_CLAIMS = (
+    "is_zero_one",
+    "is_hamming",
+    "bounds_error_rate",
+    "takes_tags",
+    "error_power",
+    "convex",
+    "lipschitz",
+)
 _MOST_RANGES_SHOWN = 4
 
 
@@ -35,6 +43,7 @@ class Loss(abc.ABC):
         predicts: `"labels"` or `"values"`, or `None` if the loss can serve either.
         reads: What a classifier must provide: `"labels"`, `"scores"` or `"probabilities"`.
         is_zero_one: Whether the loss is 1 for a wrong label and 0 for the right one.
+        is_hamming: Whether the loss is the share of a row's tags that are wrong.
         bounds_error_rate: Whether the loss is never below the 0-1 loss.
         takes_tags: Whether a row may have several tags, each 0 or 1, in place of one label.
 
@@ -55,6 +64,7 @@ class Loss(abc.ABC):
     predicts: ClassVar[Literal["labels", "values"] | None] = None
     reads: ClassVar[Literal["labels", "scores", "probabilities"]] = "scores"
     is_zero_one: ClassVar[bool] = False
+    is_hamming: ClassVar[bool] = False
     bounds_error_rate: ClassVar[bool] = False
     takes_tags: ClassVar[bool] = False
 
@@ -167,8 +177,9 @@ def risk_name(loss: Loss | None) -> str:
     if loss is None:
         return "risk"
     names = {1: "mean absolute error", 2: "mean squared error"}
-    if loss.is_zero_one:
-        return "share of rows with a wrong tag" if loss.has_tags else "error rate"
+    if loss.is_zero_one or loss.is_hamming:
+        of_tags = "share of wrong tags" if loss.is_hamming else "share of rows with a wrong tag"
+        return of_tags if loss.has_tags else "error rate"
     return names.get(loss.error_power or 0, "risk")
 
 

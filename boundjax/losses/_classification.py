@@ -87,6 +87,7 @@ class Hamming(ClassificationLoss):
     """
 
     reads: ClassVar[Literal["labels", "scores", "probabilities"]] = "labels"
+    is_hamming = True
     takes_tags = True
 
     def __call__(self, outputs: jax.Array, y: jax.Array) -> jax.Array:

@@ -36,12 +36,11 @@ def for_each_output(end: RawInput, shape: tuple[int, ...]) -> Array:
     try:
         return xp.array(xp.broadcast_to(end, shape))
     except ValueError:
-        wanted = (
-            f"a number, or one for each output in shape {shape}" if shape else "one real number"
-        )
-        raise TypeError(f"low and high must each be {wanted}, not shape {end.shape}.") from None
+        each = f", or one for each output in shape {shape}" * bool(shape)
+        message = f"low and high must each be one real number{each}, not shape {end.shape}."
+        raise TypeError(message) from None
 
 
 def mean_end(end: RawInput, side: int = 1) -> Scalar:
-    """The mean of an upper end over the outputs, or of a lower one for side −1, rounded outwards."""
+    """The mean over the outputs of an upper end, or for side −1 a lower one, rounded outwards."""
     return end if is_single(end) else side * upper_mean(side * jnp.asarray(end, float).ravel())

@@ -128,7 +128,7 @@ def _structure_from(method: Callable[..., PyTree], loss: Loss, x_shape: tuple[in
     x = jax.ShapeDtypeStruct(x_shape, float_dtype())
     for dtype in _target_dtypes(loss):
         try:
-            y = jax.ShapeDtypeStruct(x_shape[:1], dtype)
+            y = jax.ShapeDtypeStruct((x_shape[0], *loss.target_shape), dtype)
             return jax.eval_shape(run, x, y, jax.random.key(0))
         except Exception as error:
             failure = error
@@ -165,7 +165,7 @@ def behaviour(
                 outputs_of, result._certified_class(position), fit, x
             )
     if any(place.startswith("loss") for place in places):
-        y = np.arange(len(x)) % label_total(loss)
+        y = np.resize(np.arange(label_total(loss)), (len(x), *loss.target_shape))
         outputs = _attempt(
             outputs_of,
             result._certified_class(int(result.index)),
