@@ -104,7 +104,8 @@ def _rebuild(
 def _supply_loss(document: dict[str, Node], decoder: Decoder, loss: Loss | None) -> None:
     if loss is not None:
         labels = decoder.decode(document["labels"])
-        template = supplied.loss_template(loss, labels, document["loss_type"])
+        shape = tuple(document.get("target_shape", ()))
+        template = supplied.loss_template(loss, labels, shape, document["loss_type"])
         decoder.supplied.update(foreign_parts(template, "loss"))
     elif any(place.startswith("loss") for place in document["supplied"]):
         raise Mismatch("its loss is your own, and a file holds no code")

@@ -11,6 +11,7 @@ from boundjax._classes.scaling import trains_by_log_loss
 from boundjax._contracts.capabilities import can, refuse_other_losses
 from boundjax._contracts.complexity import Capacity
 from boundjax._contracts.family import describe
+from boundjax._contracts.pooling import tag_scores
 from boundjax._contracts.protocols import Data, Estimator, ModelClass
 from boundjax._data.estimators import (
     call_on_rows,
@@ -141,7 +142,7 @@ class Learner:
         if self.labels is None:
             return None
         if self.tags:
-            return _tag_scores(params, x)
+            return _scores_by_tag(params, x)
         classes = getattr(params, "classes_", self.labels.array)
         # One label's own score says little among many, as they may all rise together.
         ranks = self.ranks and len(self.labels) == len(classes) == 2
@@ -231,7 +232,7 @@ def fitted_estimator(
     return estimator
 
 
-def _tag_scores(estimator: RawInput, x: RawInput) -> np.ndarray | None:
+def _scores_by_tag(estimator: RawInput, x: RawInput) -> np.ndarray | None:
     """The log odds of each tag, or else its decision function, if the estimator has either."""
     if not hasattr(estimator, "predict_proba"):
         scores = getattr(estimator, "decision_function", None)
@@ -241,8 +242,7 @@ def _tag_scores(estimator: RawInput, x: RawInput) -> np.ndarray | None:
         # Each tag has a table, with a column for each value that it took in training.
         pairs = zip(chances, estimator.classes_, strict=True)
         chances = np.stack([table @ (values == 1) for table, values in pairs], axis=1)
-    chances = np.asarray(as_array(chances), float)
-    return np.log(np.maximum(chances, 1e-30)) - np.log(np.maximum(1 - chances, 1e-30))
+    return np.asarray(tag_scores(np.asarray(as_array(chances), float)))
 
 
 def _needs_scores(loss: Loss) -> bool:

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from boundjax._numerics.pytrees import Array, Scalar
+from boundjax._numerics.pytrees import Array, Scalar, array_module
 from boundjax.losses import Bounded, Loss, in_shape, label_scores
 
 # A score beyond this has the probability 0 or 1 anyway, and its multiples stay finite.
@@ -37,7 +37,11 @@ def pooled(total: jax.Array, loss: Loss) -> jax.Array:
         return loss.target_range[0] + in_shape(total, loss.target_shape)
     if not pools_labels(loss):
         return total
-    if not loss.has_tags:
-        return jnp.log(total)
-    on, off = (jnp.log(jnp.maximum(share, LEAST_PROBABILITY)) for share in (total, 1 - total))
+    return jnp.asarray(tag_scores(total)) if loss.has_tags else jnp.log(total)
+
+
+def tag_scores(chances: Array) -> Array:
+    """The log odds of each tag, which stay finite for a probability of 0 or 1."""
+    xp = array_module(chances)
+    on, off = (xp.log(xp.maximum(share, LEAST_PROBABILITY)) for share in (chances, 1 - chances))
     return on - off

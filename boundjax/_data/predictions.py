@@ -7,6 +7,7 @@ from numbers import Integral
 import jax.numpy as jnp
 import numpy as np
 
+from boundjax._contracts.pooling import tag_scores
 from boundjax._data.arrays import as_targets, as_values, checked_shape
 from boundjax._data.tables import as_array, column_names, in_column_order
 from boundjax._data.targets import are_tags
@@ -135,6 +136,10 @@ def as_outputs(predictions: RawInput, loss: Loss) -> Array:
     if loss.reads != "probabilities":
         return held
     xp, held = array_module(held), held.astype(float)
+    if loss.has_tags:
+        are_chances = (held >= 0) & (held <= 1)
+        enforce([(are_chances, "The predictions must be each tag's probability, from 0 to 1.")])
+        return tag_scores(as_shaped(xp.where(are_chances, held, np.nan), loss))
     chances = xp.stack([1 - held, held], axis=1) if held.ndim == 1 else held
     # This leaves room for half precision, and for a few decimals in each of many columns.
     slack = 0.021 + 5e-5 * chances.shape[1]
@@ -149,7 +154,7 @@ def as_outputs(predictions: RawInput, loss: Loss) -> Array:
 def unnormalised(loss: Loss, logs: Array, y: Array, losses: Array) -> Array:
     """The `losses` of the probabilities as they were given, whose sum a softmax would make 1."""
     kind = defining_class(type(loss), "__call__")
-    if kind not in (Brier, ClippedCrossEntropy):
+    if kind not in (Brier, ClippedCrossEntropy) or loss.has_tags:
         return losses
     xp = array_module(logs, y, loss, losses)
     logs, y, most = xp.asarray(logs), xp.asarray(y), xp.asarray(loss.range[1])

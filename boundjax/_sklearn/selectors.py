@@ -138,7 +138,7 @@ class CertifiedClassifier(ClassifierMixin, _Selector):
         family: Model classes or scikit-learn classifiers; by default `bj.families.classifiers`.
         prior: The weights q, as for `select`.
         method: How to choose and certify the model; by default `bj.Holdout()`.
-        loss: The loss to certify; by default `bj.losses.ZeroOne()`. A matrix of tags has no default.
+        loss: The loss to certify; by default `bj.losses.ZeroOne()`. Tags have no default.
         delta: The probability with which the certificate may fail.
         preprocess: A transformer, fitted on rows that the certificate does not count. Put it here,
             and not before this estimator in a pipeline, where it would see every row.

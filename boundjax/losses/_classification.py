@@ -93,7 +93,8 @@ class Hamming(ClassificationLoss):
     def __call__(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
         if jnp.ndim(y) == 1:
             return ZeroOne()(outputs, y)
-        return _wrong_tags(outputs, y).mean(over_outputs(y), float)
+        # XLA may divide by way of a reciprocal, and so pass 1.
+        return _wrong_tags(outputs, y).mean(over_outputs(y), float).clip(max=1)
 
     @property
     def range(self) -> tuple[Scalar, Scalar]:
@@ -145,7 +146,8 @@ class Brier(ClassificationLoss):
     """The Brier score, for certifying the quality of predicted probabilities.
 
     It is the squared error of the softmax probabilities. For two labels that is (p − y)², in [0,
-    1]. For more labels it is summed over them, and lies in [0, 2].
+    1]. For more labels it is summed over them, and lies in [0, 2]. With several tags a row, it is
+    the mean of their (p − y)².
 
     >>> loss = bj.losses.Brier()
     >>> loss(jnp.array([0.0]), jnp.array([1])).tolist()
@@ -153,8 +155,12 @@ class Brier(ClassificationLoss):
     """
 
     reads = "probabilities"
+    takes_tags = True
 
     def __call__(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
+        if jnp.ndim(y) > 1:
+            squares = jnp.square(jax.nn.sigmoid(in_shape(outputs, y.shape[1:])) - y)
+            return jnp.where((y == 0) | (y == 1), squares, 1).mean(over_outputs(y)).clip(max=1)
         scores = label_scores(outputs)
         count = scores.shape[1]
         squares = jnp.square(jax.nn.softmax(scores) - jax.nn.one_hot(y, count)).sum(axis=1)

@@ -31,6 +31,7 @@ def write_selection(result: "Selection", path: str | os.PathLike[str], models: s
         "class_types": types,
         "loss_type": None if result.loss is None else supplied.type_name(result.loss),
         "labels": encoder.encode(None if result.loss is None else result.loss.labels),
+        "target_shape": () if result.loss is None else result.loss.target_shape,
         "supplied": places,
         "behaviour": encoder.encode(supplied.behaviour(result, places)),
     }

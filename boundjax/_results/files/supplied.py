@@ -12,7 +12,7 @@ from boundjax._contracts.capabilities import can, on_host
 from boundjax._contracts.family import Family, as_family, describe
 from boundjax._contracts.outputs import outputs_of
 from boundjax._contracts.protocols import HasParts, ModelClass, Shapeable
-from boundjax._data.targets import label_total, lacks_range
+from boundjax._data.targets import label_total, lacks_range, with_shape
 from boundjax._numerics.labels import Labels
 from boundjax._numerics.packing import pack
 from boundjax._numerics.pytrees import Array, PyTree, RawInput
@@ -100,13 +100,15 @@ def matched_members(family: RawInput, names: tuple[str, ...], types: list[str]) 
     return members
 
 
-def loss_template(loss: Loss, labels: Labels | None, saved_type: str | None) -> Loss:
+def loss_template(
+    loss: Loss, labels: Labels | None, target_shape: tuple[int, ...], saved_type: str | None
+) -> Loss:
     """The loss that was passed, with the structure that `select` gave it."""
     if type_name(loss) != saved_type:
         raise Mismatch(f"the loss was {saved_type}, but loss is {type_name(loss)}")
     if lacks_range(loss):
         loss = loss.with_ends_of(np.arange(2.0))
-    return dataclasses.replace(loss, labels=labels)
+    return with_shape(dataclasses.replace(loss, labels=labels), target_shape)
 
 
 def class_template(member: ModelClass, loss: Loss, x_shape: tuple[int, ...]) -> PyTree:
