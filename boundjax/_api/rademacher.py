@@ -112,7 +112,7 @@ def rademacher(
     if ascent is not None:
         settings = [whole("steps", ascent.steps), whole("restarts", ascent.restarts)]
         enforce([*settings, positive("learning_rate", ascent.learning_rate)], "ascent")
-    lack = missing_for(member, "fit", task.loss)
+    lack = missing_for(member, "complexity" if task.loss.target_shape else "fit", task.loss)
     if candidate.initial_params is None:
         lack = lack or missing_for(member, "complexity", task.loss)
         if ascent is not None or not (candidate.suprema or candidate.capacity):

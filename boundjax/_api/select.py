@@ -12,7 +12,7 @@ from boundjax._contracts.family import Family, as_family
 from boundjax._contracts.protocols import FamilyLike
 from boundjax._data.estimators import earlier_fits
 from boundjax._data.extras import read_scoring, refuse_misaligned
-from boundjax._data.split import Split
+from boundjax._data.split import Split, read_pairs
 from boundjax._data.targets import loss_for_measure
 from boundjax._fitting.problem import Problem, posed
 from boundjax._methods.gibbs import Gibbs
@@ -152,7 +152,7 @@ def build_problem(
     refuse_misaligned(
         scoring, *(part for side in sides if isinstance(side, tuple | list) for part in side[:2])
     )
-    loss = loss_for_measure(scoring.measure, loss, family.members)
+    loss = loss_for_measure(scoring.measure, loss, family.members, read_pairs(data)[-1][1])
     if isinstance(measure, Loss) and weights is None:
         scoring = dataclasses.replace(scoring, measure=None)
     if refusal := method._refusal(scoring):

@@ -22,6 +22,7 @@ from boundjax._classes.normed import Normed, rescaled, total, upper_root
 from boundjax._classes.scaling import Params, output_shape, output_units
 from boundjax._contracts.complexity import Complexity
 from boundjax._contracts.protocols import Data
+from boundjax._data.targets import needs_one_target
 from boundjax._numerics.chunks import map_in_chunks
 from boundjax._numerics.factors import cholesky, solve_lower
 from boundjax._numerics.pytrees import Scalar, pytree, static
@@ -83,7 +84,9 @@ class Kernel(Normed):
         ]
 
     def missing(self, ability: str, loss: Loss) -> str | None:
-        return UNCODED_CENTRES if ability == "description" else super().missing(ability, loss)
+        if ability == "description":
+            return UNCODED_CENTRES
+        return needs_one_target(loss) or super().missing(ability, loss)
 
     def trains_on(self, loss: Loss) -> str | None:
         return trained_in_ball(loss)

@@ -129,6 +129,9 @@ def sharing_key_of(member: object) -> Hashable:
 
 
 def missing_for(member: object, ability: str, loss: Loss) -> str | None:
+    """What a class lacks for an ability. No theorem on complexity covers several targets a row."""
+    if loss.target_shape and ability in ("complexity", "growth"):
+        return "a bound on its complexity for several targets a row"
     return member.missing(ability, loss) if can(member, HasLimits) else None
 
 

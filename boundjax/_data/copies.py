@@ -46,7 +46,7 @@ def with_copies(
     x, y = (_joined([pair[part] for pair in pairs]) for part in (0, 1))
     if x is None or y is None:
         return sides
-    y = np.asarray(y, float)[:, 0]
+    y = np.asarray(y, float)
     if is_traced(indices):
         if repeats == "auto" and find_originals(x, y) is not None:
             raise ValueError(f"{_UNDER_JIT} {IF_REAL}")
@@ -60,7 +60,7 @@ def with_copies(
         groups[certify] = sides[-1].groups
     originals = None if repeats == "real" else find_originals(x, y, groups)
     if len(pairs) > 1:
-        rows = fingerprints(x) * np.uint64(3) + fingerprints(y[:, None])
+        rows = fingerprints(x) * np.uint64(3) + fingerprints(y)
         rows = rows if originals is None else originals.astype(np.uint64)
         _refuse_overlap(rows[fit], rows[certify])
     if originals is None:

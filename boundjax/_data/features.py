@@ -193,7 +193,7 @@ def telling_rows(x: RawInput, y: jax.Array, loss: Loss, followed_by: int = 0) ->
     After them come the first `followed_by` rows of x, which make the batch an ordinary one.
     """
     order = np.arange(len(y))
-    if loss.labels is not None and not is_traced(y):
+    if loss.labels is not None and y.ndim == 1 and not is_traced(y):
         by_label = np.argsort(np.asarray(y), kind="stable")
         ordered = np.asarray(y)[by_label]
         order = by_label[np.argsort(order - np.searchsorted(ordered, ordered), kind="stable")]

@@ -33,6 +33,7 @@ from boundjax._data.tables import column_names, in_column_order, take_rows
 from boundjax._data.targets import (
     classifies,
     encoded,
+    for_targets,
     lacks_range,
     mostly_in_range,
     refuse_blurred_integers,
@@ -112,6 +113,7 @@ def read_rows(
     features = Features.of(pairs[0][0]) if keeps_tables else Features(column_names(pairs[0][0]))
     pairs = [(in_column_order(x, features.columns), y) for x, y in pairs]
     xs, ys = zip(*pairs, strict=True)
+    loss = for_targets(loss, ys, family, labels)
     # Floats are made before the shuffle, so that an error names a row as the user counts it.
     floats = [_floats(x) if wants_floats and preprocess is None else None for x in xs]
     extras, extras_valid = read_extras(scoring, xs, [*map(len, ys)])
@@ -176,8 +178,8 @@ def read_sample(
     read_x: Callable[[RawInput], Array] = as_features,
 ) -> Sample:
     """Check and encode the rows for one model, whose outputs tell how many labels there are."""
-    loss = checked_loss(loss, family, delta)
     given, y = read_pairs(data)[-1]
+    loss = for_targets(checked_loss(loss, family, delta, data), [y], family, labels)
     x = read_x(given)
     outputs = output_type(apply, params, x)
     counts = set()
@@ -199,10 +201,11 @@ def with_counted(sample: Sample, data: RawInput, repeats: str) -> Rows:
     return with_copies(sides, pairs, repeats)[-1]
 
 
-def checked_loss(loss: Loss | None, family: Family, delta: Scalar) -> Loss:
+def checked_loss(loss: Loss | None, family: Family, delta: Scalar, data: RawInput) -> Loss:
     """The loss to certify, once the arguments that are no rows have been checked."""
     enforce([probability("delta", delta, 0.05)])
-    loss = resolve_loss(loss, family)
+    if not isinstance(loss, Loss):
+        loss = resolve_loss(loss, family, read_pairs(data)[-1][1])
     enforce(loss.requirements(), type(loss).__name__)
     for name, member in zip(family.names, family, strict=True):
         enforce(requirements_of(member), name)

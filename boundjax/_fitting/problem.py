@@ -135,7 +135,7 @@ def posed(
 ) -> Problem:
     """The problem that a call's arguments pose. `reading` holds those of `read_rows`."""
     weights, is_prior = resolve_weights(prior, family.names)
-    loss = checked_loss(loss, family, delta)
+    loss = checked_loss(loss, family, delta, data)
     read = read_rows(family, data, loss, key=key, scoring=scoring, **reading)
 
     def task(*sides: Data) -> Task:

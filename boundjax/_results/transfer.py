@@ -91,6 +91,10 @@ def read_other_groups(first: Certificate, groups: RawInput, x: RawInput) -> Arra
 
 def refuse_without_triangle(loss: Loss) -> None:
     """Raise unless the loss is a power of a distance, or changes by at most a multiple of one."""
+    if loss.target_shape:
+        raise ValueError(
+            "certify_other is for one target a row. Use bj.certify_predictions on labelled rows."
+        )
     is_power = loss.error_power is not None and loss.error_power >= 1
     if not (loss.is_zero_one or is_power or type(loss) in (Brier, Pinball)):
         raise ValueError(

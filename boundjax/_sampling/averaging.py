@@ -20,8 +20,10 @@ def certify_average(expected: Certificate, loss: Loss) -> Certificate:
     """The certificate of the posterior's own prediction, from that of its draws' mean risk."""
     if loss.convex:
         return average_certificate(expected)
-    if loss.bounds_error_rate:
-        return vote_certificate(expected)
+    if loss.bounds_error_rate or loss.is_hamming:
+        # The vote has a tag wrong only if half of the weight has, so the factor two holds for tags.
+        vote = vote_certificate(expected)
+        return vote.assuming("Each tag has its own vote.") if loss.has_tags else vote
     raise ValueError(
         f"{type(loss).__name__} is not convex, so the risk of an average has no certificate. "
         "Use expected_certificate or sample(key), or a convex loss such as Brier."
@@ -65,6 +67,8 @@ def _contribution(outputs: jax.Array, loss: Loss) -> jax.Array:
     if not (votes and pools_labels(loss)):
         return contribution(outputs, loss)
     scores = label_scores(outputs.reshape(len(outputs), -1))
+    if loss.has_tags:
+        return (scores > 0).astype(float)
     return jax.nn.one_hot(jnp.argmax(scores, axis=1), scores.shape[1])
 
 

@@ -283,7 +283,7 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         if scorer.measure is not None:
             refuse_mask(scorer.measure)
         refuse_misaligned(weighted, X, y)
-        y = np.asarray(as_targets(y))
+        y = np.asarray(as_targets(y, several=True))
         (extras,), _ = read_extras(weighted, [X], [len(y)])
         return scorer(self._outputs(X), X, y, extras.weights)
 
@@ -416,6 +416,8 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         tags.estimator_type, tags.input_tags = inner.estimator_type, inner.input_tags
         tags.classifier_tags, tags.regressor_tags = inner.classifier_tags, inner.regressor_tags
         tags.target_tags.required = True
+        if tags.regressor_tags is not None:
+            tags.target_tags.multi_output = inner.target_tags.multi_output
         if tags.classifier_tags is not None:
             tags.classifier_tags.multi_label = False
         return tags

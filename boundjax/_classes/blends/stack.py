@@ -23,7 +23,7 @@ from boundjax._contracts.protocols import Data, ModelClass
 from boundjax._data.arrays import as_features
 from boundjax._data.rows import Rows
 from boundjax._data.split import folds_of
-from boundjax._data.targets import encoded, lacks_range, with_labels
+from boundjax._data.targets import encoded, for_targets, lacks_range, with_labels
 from boundjax._fitting.problem import Task
 from boundjax._fitting.runs import Job, NothingFitted
 from boundjax._numerics.pytrees import array_module, pytree, static
@@ -104,6 +104,7 @@ class Stack(Blend):
 
 def _settled(data: Data, loss: Loss) -> tuple[Data, Loss]:
     """Only a direct call of `fit` needs this: `select` always settles the labels and the range."""
+    loss = for_targets(loss, [data[1]]) if loss.labels is None else loss
     if lacks_range(loss):
         return data, loss.with_ends_of(data[1])
     if loss.labels is not None or loss.predicts != "labels":
@@ -114,7 +115,7 @@ def _settled(data: Data, loss: Loss) -> tuple[Data, Loss]:
 
 def _with_scores(member: ModelClass, loss: Loss) -> ModelClass:
     """An estimator's probabilities make a better average than its labels do."""
-    scored = ScoredZeroOne(labels=loss.labels)
+    scored = ScoredZeroOne(labels=loss.labels, target_shape=loss.target_shape)
     if isinstance(member, Learner) and loss.labels and member.missing("fit", scored) is None:
         return dataclasses.replace(member, scores=True)
     return member

@@ -12,7 +12,7 @@ from boundjax._contracts.capabilities import can, on_host
 from boundjax._contracts.family import Family, as_family, describe
 from boundjax._contracts.outputs import outputs_of
 from boundjax._contracts.protocols import HasParts, ModelClass, Shapeable
-from boundjax._data.targets import label_total, lacks_range
+from boundjax._data.targets import label_total, lacks_range, with_shape
 from boundjax._numerics.labels import Labels
 from boundjax._numerics.packing import pack
 from boundjax._numerics.pytrees import Array, PyTree, RawInput
@@ -100,13 +100,15 @@ def matched_members(family: RawInput, names: tuple[str, ...], types: list[str]) 
     return members
 
 
-def loss_template(loss: Loss, labels: Labels | None, saved_type: str | None) -> Loss:
+def loss_template(
+    loss: Loss, labels: Labels | None, target_shape: tuple[int, ...], saved_type: str | None
+) -> Loss:
     """The loss that was passed, with the structure that `select` gave it."""
     if type_name(loss) != saved_type:
         raise Mismatch(f"the loss was {saved_type}, but loss is {type_name(loss)}")
     if lacks_range(loss):
         loss = loss.with_ends_of(np.arange(2.0))
-    return dataclasses.replace(loss, labels=labels)
+    return with_shape(dataclasses.replace(loss, labels=labels), target_shape)
 
 
 def class_template(member: ModelClass, loss: Loss, x_shape: tuple[int, ...]) -> PyTree:
@@ -128,7 +130,7 @@ def _structure_from(method: Callable[..., PyTree], loss: Loss, x_shape: tuple[in
     x = jax.ShapeDtypeStruct(x_shape, float_dtype())
     for dtype in _target_dtypes(loss):
         try:
-            y = jax.ShapeDtypeStruct(x_shape[:1], dtype)
+            y = jax.ShapeDtypeStruct((x_shape[0], *loss.target_shape), dtype)
             return jax.eval_shape(run, x, y, jax.random.key(0))
         except Exception as error:
             failure = error
@@ -165,7 +167,7 @@ def behaviour(
                 outputs_of, result._certified_class(position), fit, x
             )
     if any(place.startswith("loss") for place in places):
-        y = np.arange(len(x)) % label_total(loss)
+        y = np.resize(np.arange(label_total(loss)), (len(x), *loss.target_shape))
         outputs = _attempt(
             outputs_of,
             result._certified_class(int(result.index)),
