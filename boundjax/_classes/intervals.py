@@ -12,8 +12,8 @@ from boundjax._classes.thresholds import Thresholded, scan_cuts
 from boundjax._contracts.capabilities import refuse_other_losses
 from boundjax._contracts.complexity import Complexity
 from boundjax._contracts.protocols import Data
+from boundjax._data.rows import Rows
 from boundjax._numerics.labels import UNKNOWN
-from boundjax._numerics.padding import real_count, real_rows, without_padding
 from boundjax._numerics.pytrees import PyTree, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement, whole
 from boundjax._numerics.resources import Resources
@@ -66,7 +66,7 @@ class Intervals(Thresholded):
 
         Each interval is `starts[i]` < x ≤ `ends[i]`, and may be empty.
         """
-        y = without_padding(jnp.asarray(data[1]), real_rows(data), UNKNOWN)
+        y = Rows(data).masked(jnp.asarray(data[1]), UNKNOWN)
         thresholds, possible, lead = scan_cuts(self._column(data[0]), y)
         places = jnp.arange(len(lead))
 
@@ -106,7 +106,7 @@ class Intervals(Thresholded):
             self._column(data[0]),
             data[1] == 1,
             self.k,
-            real_count(data),
+            Rows(data).size,
             draws=draws,
             key=key,
             resources=resources,

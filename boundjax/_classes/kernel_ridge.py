@@ -17,9 +17,10 @@ from boundjax._classes.kernels import (
 )
 from boundjax._classes.scaling import Params, Scaled, flat_targets, mean_and_spread, output_shape
 from boundjax._contracts.protocols import Data
+from boundjax._data.rows import Rows
 from boundjax._numerics.chunks import even_chunk, fold_blocks, take
 from boundjax._numerics.factors import cholesky, solve_lower
-from boundjax._numerics.padding import padded_length, real_rows, without_padding
+from boundjax._numerics.padding import padded_length
 from boundjax._numerics.pytrees import PyTree, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement, positive
 from boundjax._numerics.settings import full_precision
@@ -81,22 +82,22 @@ class KernelRidge(Scaled):
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Params:
         """The params that minimise the penalised squared error on `data`."""
         inputs, carried = self.training_inputs(data)
-        y, real = flat_targets(data[1]), real_rows(data)
+        rows, y = Rows(data), flat_targets(data[1])
         if loss.labels is not None or loss.predicts == "labels":
             shape = output_shape(loss, y)
             y = 2 * (jax.nn.one_hot(y, *shape) if shape and y.ndim == 1 else y > 0) - 1.0
-        mean, _ = mean_and_spread(y.astype(float), real)
+        mean, _ = mean_and_spread(y.astype(float), rows.mask)
         # Up to here, the exact solve takes fewer operations than the approximate one.
         exact = len(inputs) <= 3 * self.centres
         centres = pick_centres(inputs, len(inputs) if exact else self.centres, None)
         # A centre that is padding has no kernel with any row, and so gets the weight 0.
-        among = without_padding(without_padding(self._gram(centres, centres), real).T, real)
+        among = rows.masked(rows.masked(self._gram(centres, centres)).T)
         # Enough to keep Cholesky's pivots positive through the rounding of the Gram matrix.
         jitter = 1e-6 * jnp.trace(among)
         ridge = jnp.maximum(self.penalty, jitter)
         with full_precision():
             if exact:
-                weights = _solve(among, ridge, without_padding(y - mean, real))
+                weights = _solve(among, ridge, rows.masked(y - mean))
             else:
                 factor = _factor(among, jitter)
                 moments, right = self._normal_equations(factor, centres, inputs, y - mean)

@@ -8,9 +8,9 @@ from boundjax._classes.growth import HalfSpaces, lacks_two_labels
 from boundjax._classes.priors import LogisticSampling
 from boundjax._classes.scaling import Params, mean_and_spread, output_shape, trains_by_log_loss
 from boundjax._contracts.protocols import Data
+from boundjax._data.rows import Rows
 from boundjax._data.targets import needs_labels
 from boundjax._numerics.descent import minimise_convex
-from boundjax._numerics.padding import real_count, real_rows, without_padding
 from boundjax._numerics.pytrees import Scalar, pytree
 from boundjax._numerics.requirements import Requirement, positive
 from boundjax._numerics.settings import full_precision
@@ -62,10 +62,10 @@ class Logistic(LogisticSampling, HalfSpaces, Affine):
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Params:
         """The params that minimise the penalised log loss on `data`."""
         inputs, carried = self.training_inputs(data)
-        rows, real, shape = real_count(data), real_rows(data), output_shape(loss, data[1])
-        mean, _ = mean_and_spread(inputs, real)
-        centred = without_padding(inputs - mean, real)
-        basis = jax.lax.stop_gradient(whitening(centred, self.penalty, rows))
+        rows, shape = Rows(data), output_shape(loss, data[1])
+        mean, _ = mean_and_spread(inputs, rows.mask)
+        centred = rows.masked(inputs - mean)
+        basis = jax.lax.stop_gradient(whitening(centred, self.penalty, rows.size))
 
         def on_centred(whitened: Params) -> Params:
             weights = whitened["weights"]
@@ -75,8 +75,8 @@ class Logistic(LogisticSampling, HalfSpaces, Affine):
 
         def objective(whitened: Params) -> jax.Array:
             params = on_centred(whitened)
-            log_loss = ZeroOne().surrogate(affine(params, centred), data[1]).sum(where=real)
-            return (log_loss + self.penalty * jnp.square(params["weights"]).sum() / 2) / rows
+            log_loss = ZeroOne().surrogate(affine(params, centred), rows.y).sum(where=rows.mask)
+            return (log_loss + self.penalty * jnp.square(params["weights"]).sum() / 2) / rows.size
 
         start = {"weights": jnp.zeros((inputs.shape[1], *shape)), "intercept": jnp.zeros(shape)}
         with full_precision():

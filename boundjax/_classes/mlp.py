@@ -14,8 +14,8 @@ from boundjax._classes.normed import Normed, length, rescaled, squared_norms
 from boundjax._classes.priors import MLPSampling
 from boundjax._classes.scaling import Params, flat, flat_targets, mean_and_spread, output_shape
 from boundjax._contracts.protocols import Data
+from boundjax._data.rows import Rows
 from boundjax._numerics.descent import minimise_stochastic
-from boundjax._numerics.padding import padded_like, real_rows
 from boundjax._numerics.pytrees import RawInput, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement, positive, whole
 from boundjax.bounds import layer_peeling_complexity
@@ -96,12 +96,10 @@ class MLP(MLPSampling, Normed):
     def fit(self, data: Data, *, loss: Loss, key: jax.Array) -> Params:
         """The params after training on `data`."""
         inputs, carried = self.training_inputs(data)
-        y = jnp.asarray(data[1])
+        rows, y = Rows(data), jnp.asarray(data[1])
         # The weights that are trained predict standardised targets.
         has_values = loss.predicts != "labels" and loss.labels is None and y.dtype.kind == "f"
-        origin, unit = (
-            mean_and_spread(flat_targets(y), real_rows(data)) if has_values else (0.0, 1.0)
-        )
+        origin, unit = mean_and_spread(flat_targets(y), rows.mask) if has_values else (0.0, 1.0)
         size = jnp.mean(unit ** (loss.error_power or 0))
 
         def objective(
@@ -123,12 +121,13 @@ class MLP(MLPSampling, Normed):
             objective,
             self.initial_params(data, loss=loss, key=start_key),
             None,
-            padded_like(data, inputs, y),
+            (inputs, y),
             optax.adamw(schedule, weight_decay=self.weight_decay),
             steps=self.steps,
             batch_size=self.batch_size,
             key=training_key,
             project=project,
+            real=rows.size,
         )
         return rescaled(weights, unit, 0.0, origin) | carried
 

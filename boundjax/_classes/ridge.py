@@ -8,9 +8,9 @@ from boundjax._classes.affine import Affine, whitening
 from boundjax._classes.priors import RidgeSampling
 from boundjax._classes.scaling import Params, flat_targets, mean_and_spread
 from boundjax._contracts.protocols import Data
+from boundjax._data.rows import Rows
 from boundjax._numerics.descent import minimise_stochastic
 from boundjax._numerics.factors import constant_svd
-from boundjax._numerics.padding import padded_like, real_count, real_rows, without_padding
 from boundjax._numerics.pytrees import Scalar, pytree
 from boundjax._numerics.requirements import Requirement, positive
 from boundjax._numerics.settings import full_precision
@@ -60,18 +60,18 @@ class Ridge(RidgeSampling, Affine):
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Params:
         """The params that minimise the penalised squared error on `data`."""
         inputs, carried = self.training_inputs(data)
-        y, real = jnp.asarray(data[1], float), real_rows(data)
+        rows, y = Rows(data), jnp.asarray(data[1], float)
         columns = flat_targets(y)
-        (mean, _), (y_mean, _) = mean_and_spread(inputs, real), mean_and_spread(columns, real)
+        mean, y_mean = (mean_and_spread(values, rows.mask)[0] for values in (inputs, columns))
         with full_precision():
             # A row of zeros adds nothing to a least-squares problem.
-            centred = without_padding(inputs - mean, real)
+            centred = rows.masked(inputs - mean)
             solve = _ridge_weights if y.ndim == 1 else jax.vmap(_ridge_weights, (None, 1, None), 1)
-            weights = solve(centred, without_padding(columns - y_mean, real), self.penalty)
+            weights = solve(centred, rows.masked(columns - y_mean), self.penalty)
             offset = y_mean
             if _follows(loss):
                 weights, offset = _refined(
-                    padded_like(data, centred, y), weights, offset, self.penalty, loss
+                    rows.replace(centred, y), weights, offset, self.penalty, loss
                 )
             return {"weights": weights, "intercept": offset - mean @ weights} | carried
 
@@ -81,18 +81,18 @@ def _follows(loss: Loss) -> bool:
 
 
 def _refined(
-    data: Data,
+    rows: Rows,
     weights: jax.Array,
     offset: jax.Array,
     penalty: Scalar,
     loss: Loss,
 ) -> tuple[jax.Array, jax.Array]:
     """The weights and the offset after descent on the loss's surrogate from least squares."""
-    (centred, y), real = data, real_rows(data)
+    (centred, y), real = rows, rows.mask
     start = centred @ weights + offset
     # Steps are taken in units of the residuals, along uncorrelated combinations of the columns.
     unit = jnp.sqrt(jnp.square(start - flat_targets(y)).T.mean(axis=-1, where=real) + 1e-30)
-    basis = whitening(centred, penalty, real_count(data))
+    basis = whitening(centred, penalty, rows.size)
     # The surrogate is rescaled to the squared error's size, so that the penalty keeps its meaning.
     size = jnp.abs(loss.surrogate(start, y).mean(where=real)) + 1e-30
 
@@ -104,9 +104,9 @@ def _refined(
         shift: jax.Array, state: None, batch: Data, key: jax.Array | None
     ) -> tuple[jax.Array, None]:
         weights, offset = moved(shift)
-        risk = loss.surrogate(batch[0] @ weights + offset, batch[1]).mean(where=real_rows(batch))
+        risk = loss.surrogate(batch[0] @ weights + offset, batch[1]).mean(where=Rows(batch).mask)
         squares = (jnp.square(weights) / unit).sum() / unit.sum()
-        return risk / size + penalty * squares / real_count(data), state
+        return risk / size + penalty * squares / rows.size, state
 
     optimizer = optax.adam(optax.cosine_decay_schedule(0.05, _STEPS))
     none = jnp.zeros((len(weights) + 1, *weights.shape[1:]))
@@ -114,13 +114,14 @@ def _refined(
         objective,
         none,
         None,
-        data,
+        rows,
         optimizer,
         steps=_STEPS,
         batch_size=1024,
         key=jax.random.key(0),
+        real=rows.size,
     )
-    after, before = (objective(each, None, data, None)[0] for each in (shift, none))
+    after, before = (objective(each, None, rows, None)[0] for each in (shift, none))
     return moved(jnp.where(after < before, shift, none))
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from boundjax._contracts.protocols import SMALL_RESERVE, Data
-from boundjax._numerics.padding import real_rows
+from boundjax._data.rows import Rows
 from boundjax._numerics.pytrees import FROM_ROWS, PyTree, Scalar, is_traced, pytree, static
 from boundjax._numerics.settings import float_dtype
 from boundjax.losses import ClassificationLoss, Loss
@@ -40,7 +40,7 @@ class Scaled:
         """
         if not self.standardize or self.scaler is not None or data is None:
             return self
-        return dataclasses.replace(self, scaler=mean_and_spread(flat(data[0]), real_rows(data)))
+        return dataclasses.replace(self, scaler=mean_and_spread(flat(data[0]), Rows(data).mask))
 
     def inputs(self, x: jax.Array, params: Params | None = None) -> jax.Array:
         """The features that the weights multiply.

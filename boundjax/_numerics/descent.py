@@ -9,8 +9,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from boundjax._numerics.interrupts import repeat, should_stop
-from boundjax._numerics.padding import real_count
-from boundjax._numerics.pytrees import PyTree, Scalar
+from boundjax._numerics.pytrees import Array, PyTree, Scalar
 from boundjax._numerics.rounding import stored_as
 from boundjax._numerics.settings import training_precision
 
@@ -92,11 +91,12 @@ def minimise_stochastic(
     batch_size: int | None,
     key: jax.Array,
     project: Callable[[PyTree], PyTree] = lambda weights: weights,
+    real: int | Array | None = None,
 ) -> tuple[PyTree, PyTree]:
     """Train on minibatches drawn with replacement, or on all the rows if they fit in one.
 
     `objective(weights, state, batch, key)` returns its value and the next `state`: whatever changes
-    without a gradient, such as batch statistics.
+    without a gradient, such as batch statistics. Only the first `real` rows are drawn.
 
     A small step is lost on a half-precision weight, so the optimiser moves a float32 copy. The
     objective and the caller get that copy rounded to the weight's own type.
@@ -121,9 +121,8 @@ def minimise_stochastic(
         batch_key, model_key = jax.random.split(key)
         batch = data
         if batch_size is not None and batch_size < rows:
-            index = jax.random.bits(batch_key, (batch_size,), jnp.uint32) % jnp.uint32(
-                real_count(data)
-            )
+            words = jax.random.bits(batch_key, (batch_size,), jnp.uint32)
+            index = words % jnp.uint32(rows if real is None else real)
             batch = jax.tree.map(lambda leaf: leaf[index], tuple(data))
         (value, next_state), gradient = jax.value_and_grad(evaluate, has_aux=True)(
             weights, state, batch, model_key

@@ -9,8 +9,8 @@ import optax
 
 from boundjax._contracts.particles import Particles, Request
 from boundjax._contracts.protocols import Data
+from boundjax._data.rows import Rows
 from boundjax._numerics.descent import minimise_stochastic
-from boundjax._numerics.padding import real_count, real_rows
 from boundjax._numerics.pytrees import PyTree, Scalar, is_traced
 from boundjax._numerics.rounding import epsilon, upper_total
 from boundjax._numerics.settings import full_precision
@@ -62,7 +62,7 @@ def trained_particles(
     The objective is β n · risk + KL. With no β given, β follows the slope of the bound itself.
     """
     training_key, key = jax.random.split(key)
-    rows, (low, high) = real_count(data), loss.range
+    rows, (low, high) = Rows(data).size, loss.range
     start, request = jax.lax.stop_gradient((start, request))
 
     def gaussian(shifts: jax.Array) -> Gaussian:
@@ -84,7 +84,7 @@ def trained_particles(
             convex = jnp.clip(1 - 3 * step / steps, 0, 1)
             guide = convex * _surrogate_weight(loss) * loss.surrogate(scores, batch[1])
             guide += (1 - convex) * _smoothed(loss, scores, batch[1])
-            return jnp.stack([guide, loss(scores, batch[1])]).mean(axis=1, where=real_rows(batch))
+            return jnp.stack([guide, loss(scores, batch[1])]).mean(axis=1, where=Rows(batch).mask)
 
         guide, risk = jax.vmap(risks)(proposal.mean + jnp.stack([noise, -noise])).mean(axis=0)
         recent += (jnp.nan_to_num(risk, nan=high) - recent) * jnp.maximum(0.05, 1 / (step + 1))
@@ -103,6 +103,7 @@ def trained_particles(
         steps=steps,
         batch_size=_BATCH,
         key=training_key,
+        real=rows,
     )
     proposal = gaussian(jax.lax.stop_gradient(shifts))
     return gaussian_draws(proposal, request.count, key, "trained Gaussian")
@@ -119,7 +120,7 @@ def smc_particles(
     log_prior: Callable[[jax.Array], jax.Array] = lambda z: -jnp.square(z).sum() / 2,
 ) -> Particles:
     """Tempered SMC from the prior that `draw` samples and `log_prior` scores."""
-    (x, y), rows, real = jax.lax.stop_gradient(data), real_count(data), real_rows(data)
+    (x, y), rows, real = jax.lax.stop_gradient(data), Rows(data).size, Rows(data).mask
     loss, request = jax.tree.map(
         lambda a: jax.lax.stop_gradient(a) if is_traced(a) else a, (loss, request)
     )

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from boundjax._classes.affine import with_ones
 from boundjax._contracts.particles import Particles, Request
 from boundjax._contracts.protocols import Data
+from boundjax._data.rows import Rows
 from boundjax._numerics.factors import constant_svd
-from boundjax._numerics.padding import padded_like, real_rows, without_padding
 from boundjax._numerics.pytrees import PyTree, Scalar, is_traced, pytree, static
 from boundjax._numerics.rounding import epsilon
 from boundjax._numerics.settings import full_precision
@@ -59,7 +59,7 @@ class LogisticSampling:
         """Particles from SMC or a trained Gaussian, both along the axes of the loss's curvature."""
         frozen: PyTree = jax.lax.stop_gradient(self)
         inputs, y = jax.lax.stop_gradient(with_ones(self.inputs(data[0]))), data[1]
-        inputs = without_padding(inputs, real_rows(data))
+        inputs = Rows(data).masked(inputs)
         guess = 0.5 if request.beta is None else jax.lax.stop_gradient(request.beta)
         heat = jnp.clip(guess / 2, 1e-6, 1e3)
         mode = dataclasses.replace(frozen, penalty=frozen.penalty / heat).fit(data, loss=loss)
@@ -83,7 +83,7 @@ class LogisticSampling:
             particles = smc_particles(
                 outputs,
                 lambda key: jax.random.normal(key, (centre.size,)),
-                padded_like(data, rotated, y),
+                Rows(data).replace(rotated),
                 **options,
             )
         else:
@@ -91,7 +91,7 @@ class LogisticSampling:
             mean = basis.T @ centre * jnp.sqrt(frozen.penalty)
             laplace = Gaussian(mean.ravel(), -jnp.log(precision).ravel() / 2)
             particles = trained_particles(
-                outputs, laplace, padded_like(data, rotated, y), steps=_TRAINING_STEPS, **options
+                outputs, laplace, Rows(data).replace(rotated), steps=_TRAINING_STEPS, **options
             )
         return _as_models(particles, basis, frozen.penalty, centre.shape)
 
