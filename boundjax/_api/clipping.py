@@ -14,6 +14,7 @@ from boundjax._methods.method import Outcome
 from boundjax._numerics.padding import padded_length
 from boundjax._numerics.pytrees import PyTree, Scalar, array_module, is_traced, stack, under_jit
 from boundjax._numerics.settings import float_dtype
+from boundjax._numerics.trees import as_arrays
 from boundjax.bounds import Certificate, allowing_for_clipping
 from boundjax.losses import ClippedLoss
 
@@ -38,7 +39,7 @@ def with_clipping(problem: Problem, outcome: Outcome) -> Certificate:
         # Only the clipped rows are scored again, padded so that few programs are compiled.
         padded = rows if is_traced(clipped) else np.resize(rows, padded_length(len(rows)))
         x = take_rows(problem.task_for(member).certify[0], padded)
-        x = jnp.asarray(x) if on_host(member) and not takes_raw_rows(member) else x
+        x = as_arrays(x) if on_host(member) and not takes_raw_rows(member) else x
         hidden = hidden_losses(loss, outputs_of(member, params, x), take_rows(y, padded))
         return array_module(hidden).asarray(hidden)[: len(rows)] @ take_rows(shares, rows)
 

@@ -88,6 +88,7 @@ def certify_predictions(
     predictions = in_target_order(predictions, y)
     chosen, y = cast(Measure, scoring.measure), as_targets(y, several=True)
     refuse_several(chosen, y)
+    predictions = list(predictions) if isinstance(predictions, tuple) else predictions
     if (count := row_count(predictions, "predictions")) != len(y) or not count:
         raise ValueError(
             f"There are {count:,} predictions for {len(y):,} targets. Give one for each, and at "

@@ -26,6 +26,7 @@ from boundjax._numerics.packing import pack, unpack
 from boundjax._numerics.pytrees import FROM_ROWS, PyTree, pytree, static
 from boundjax._numerics.requirements import Requirement, probability, whole
 from boundjax._numerics.rounding import round_down
+from boundjax._numerics.trees import leading
 from boundjax.losses import Loss
 
 CENTRE_WEIGHT = 0.75
@@ -174,14 +175,14 @@ class Centred:
 
     def _spreads(self, data: Data, loss: Loss, key: jax.Array) -> jax.Array:
         """A standard deviation for each array of weights, so that all move the outputs equally."""
-        x, y = data[0][:_PROBE_ROWS], data[1][:_PROBE_ROWS]
+        x, y = leading(tuple(data), _PROBE_ROWS)
         start = self._own_part()
         weights = Weights(start)
         direction = jax.random.rademacher(key, (weights.size,), float)
 
         def outputs(amounts: jax.Array) -> tuple[jax.Array, jax.Array]:
             moved = weights.model(weights.vector(start) + weights.each(amounts) * direction)
-            values = jnp.asarray(self.apply(moved, x), float).reshape(len(x), -1)
+            values = jnp.asarray(self.apply(moved, x), float).reshape(len(y), -1)
             return values, values
 
         slopes, values = jax.jacfwd(outputs, has_aux=True)(jnp.zeros(len(weights.sizes)))

@@ -9,6 +9,7 @@ import numpy as np
 from boundjax._classes.scaling import Scaled
 from boundjax._contracts.capabilities import refuse_other_losses
 from boundjax._numerics.pytrees import Scalar
+from boundjax._numerics.trees import leading
 from boundjax.losses import Loss
 
 
@@ -25,7 +26,7 @@ class HalfSpaces:
     def log_growth(self, rows: int, x: jax.Array, loss: Loss) -> Scalar:
         """Cover's count, which holds for any norm and any affine scaling of the features."""
         refuse_other_losses(self, loss, "growth")
-        columns = cast(Scaled, self).inputs(x[:1]).shape[1]
+        columns = cast(Scaled, self).inputs(leading(x, 1)).shape[1]
         return math.log(2) + float(log_subsets(rows - 1, columns)[-1])
 
 

@@ -34,6 +34,7 @@ from boundjax._numerics.compiling import compiled
 from boundjax._numerics.pytrees import FROM_ROWS, PyTree, RawInput, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement
 from boundjax._numerics.resources import Resources
+from boundjax._numerics.trees import leading
 from boundjax.losses import Loss
 
 
@@ -152,7 +153,7 @@ class Mapped(Wrapper):
         return self._inner.trains_on(loss)
 
     def label_count(self, x: jax.Array) -> int | None:
-        return label_count_of(self.inner, self.inner_rows(x[:1]))
+        return label_count_of(self.inner, self.inner_rows(leading(x, 1)))
 
     def coded_part(self, params: PyTree) -> tuple[PyTree, PyTree]:
         return self._inner.coded_part(params)

@@ -26,6 +26,7 @@ from boundjax._numerics.packing import (
 from boundjax._numerics.pytrees import PyTree, RawInput, is_traced, pytree, static
 from boundjax._numerics.requirements import Requirement, positive, whole
 from boundjax._numerics.settings import full_precision
+from boundjax._numerics.trees import as_arrays, leading
 from boundjax.losses import Loss
 
 
@@ -110,7 +111,7 @@ class Parametric(ParametricSampling):
 
     def initial_params(self, data: Data, *, loss: Loss, key: jax.Array) -> PyTree:
         """The params before any training."""
-        return in_mode(self.init(key, jnp.asarray(data[0])), "eval")
+        return in_mode(self.init(key, as_arrays(data[0])), "eval")
 
     def project(self, params: PyTree, *, loss: Loss) -> PyTree:
         """The model, mapped into the class."""
@@ -119,7 +120,7 @@ class Parametric(ParametricSampling):
     def fit(self, data: Data, *, loss: Loss, key: jax.Array) -> PyTree:
         """The params after training on `data`."""
         start_key, training_key = jax.random.split(key)
-        x, y = jnp.asarray(data[0]), jnp.asarray(data[1])
+        x, y = as_arrays(data[0]), jnp.asarray(data[1])
         leaves, structure = jax.tree.flatten(pack(in_mode(self.init(start_key, x), "train")))
 
         def forward(
@@ -132,7 +133,7 @@ class Parametric(ParametricSampling):
                 outputs, params = self.train_apply(params, x, key)
             return outputs, jax.tree.leaves(pack(params))
 
-        trained = _trained_leaves(forward, leaves, x[: self.batch_size], key)
+        trained = _trained_leaves(forward, leaves, leading(x, self.batch_size), key)
 
         def part(leaves: list[PyTree], wanted: bool) -> list[PyTree]:
             return [
@@ -185,7 +186,7 @@ class Parametric(ParametricSampling):
         """Turn the user's bound for the outputs into one for the loss, by contraction."""
         assert self.complexity is not None
         loss, x = lipschitz_envelope(loss), data[0]
-        width = jnp.size(self.apply(params, x[:1]))
+        width = jnp.size(self.apply(params, leading(x, 1)))
         pairs = zip(*map(jax.tree.leaves, (params, self.project(params, loss=loss))), strict=True)
         unmoved = [
             jnp.allclose(a, b, rtol=1e-5, atol=0)

@@ -20,6 +20,7 @@ from boundjax._data.targets import label_total, needs_one_target
 from boundjax._numerics.pytrees import FROM_ROWS, Scalar, pytree, static, unfolded
 from boundjax._numerics.requirements import Requirement, whole
 from boundjax._numerics.resources import Resources
+from boundjax._numerics.trees import as_arrays
 from boundjax._suprema import partition_suprema, regression_partition_suprema
 from boundjax.losses import Loss, Pinball
 
@@ -147,8 +148,8 @@ class Partition(CellSampling, Cellwise):
         return [function, whole("cells", self.cells, 1, MAX_CELLS)]
 
     def cell_of(self, x: jax.Array) -> jax.Array:
-        cell = row_outputs(lambda _, rows: self.assign(rows), None, jnp.asarray(x))
-        return cell.reshape(len(x)).astype(jnp.int32)
+        cell = row_outputs(lambda _, rows: self.assign(rows), None, as_arrays(x))
+        return cell.reshape(len(cell)).astype(jnp.int32)
 
 
 @pytree

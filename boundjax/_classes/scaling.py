@@ -12,6 +12,7 @@ from boundjax._contracts.protocols import SMALL_RESERVE, Data
 from boundjax._data.rows import Rows
 from boundjax._numerics.pytrees import FROM_ROWS, PyTree, Scalar, is_traced, pytree, static
 from boundjax._numerics.settings import float_dtype
+from boundjax._numerics.trees import is_tree
 from boundjax.losses import ClassificationLoss, Loss
 
 Params = dict[str, PyTree]
@@ -69,7 +70,10 @@ class Scaled:
         return self.inputs(data[0], carried), carried
 
 
-def flat(x: jax.Array) -> jax.Array:
+def flat(x: PyTree) -> jax.Array:
+    """Each row as one vector. Several arrays lie side by side, a dict's in its sorted order."""
+    if is_tree(x):
+        return jnp.hstack([*map(flat, jax.tree.leaves(x))])
     x = jnp.asarray(x, float)
     return x.reshape(len(x), -1)
 

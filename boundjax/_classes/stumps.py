@@ -81,7 +81,7 @@ class Stumps(Thresholded):
         return Finite(self.apply, models).particles(data, loss=loss, key=key, request=request)
 
     def log_growth(self, rows: int, x: jax.Array, loss: Loss) -> Scalar:
-        return math.log(2 * math.prod(x.shape[1:]) * rows)
+        return math.log(2 * flat(x).shape[1] * rows)
 
     def fit(self, data: Data, *, loss: Loss, key: jax.Array | None = None) -> Params:
         """The stump with the fewest errors on `data`."""

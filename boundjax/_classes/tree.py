@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from boundjax._classes.partition import lacks_cell_outputs
 from boundjax._classes.pruning import Pruning, grow
-from boundjax._classes.scaling import Params
+from boundjax._classes.scaling import Params, flat
 from boundjax._contracts.capabilities import refuse_other_losses
 from boundjax._contracts.complexity import Capacity
 from boundjax._contracts.protocols import Data
@@ -88,7 +88,7 @@ class Tree:
 
     def log_growth(self, rows: int, x: jax.Array, loss: Loss) -> Scalar:
         # Each cut picks a feature and a place among the rows, and the shapes number under 4^cuts.
-        cut = math.log(4 * math.prod(x.shape[1:]) * rows)
+        cut = math.log(4 * flat(x).shape[1] * rows)
         return (self._most - 1) * cut + self._most * math.log(label_total(loss))
 
     def capacity(self, params: Params, data: Data, *, loss: Loss) -> Capacity:

@@ -25,6 +25,7 @@ from boundjax._numerics.packing import pack
 from boundjax._numerics.pytrees import PyTree, Scalar
 from boundjax._numerics.resources import largest_array
 from boundjax._numerics.rounding import as_float
+from boundjax._numerics.trees import leading, length_of
 from boundjax.bounds import pac_bayes_objective
 
 # The steps that rounding tries, as exponents relative to each array's typical size.
@@ -119,9 +120,10 @@ def _work_of_a_pass(search: Search) -> int:
     """A rough count of the multiplications that score one code."""
     x = search.task.certify[0]
     model = pack(search.model(jnp.zeros(search.layout.size)))
-    traced = jax.make_jaxpr(lambda: row_outputs(search.apply, model, x[:1]))()
+    traced = jax.make_jaxpr(lambda: row_outputs(search.apply, model, leading(x, 1)))()
     weights = sum(leaf.size for leaf in jax.tree.leaves(model))
-    return len(x) * (weights + 2 * min(largest_array(traced.jaxpr), 4 * weights * x[0].size) + 32)
+    width = sum(leaf[0].size for leaf in jax.tree.leaves(x))
+    return length_of(x) * (weights + 2 * min(largest_array(traced.jaxpr), 4 * weights * width) + 32)
 
 
 def _rounded(search: Search, vector: jax.Array, at_once: int) -> tuple[Coded, jax.Array]:

@@ -74,7 +74,7 @@ def row_outputs(apply: Apply, params: PyTree, x: Array, chunk: int = ROWS_AT_ONC
     """
 
     def of_row(row: jax.Array) -> jax.Array:
-        outputs = apply(unpack(params), row[None])
+        outputs = apply(unpack(params), jax.tree.map(lambda leaf: leaf[None], row))
         if isinstance(outputs, tuple | dict):
             raise TypeError(
                 f"apply must return one array of outputs, not {type(outputs).__name__}."
@@ -92,8 +92,16 @@ def row_outputs(apply: Apply, params: PyTree, x: Array, chunk: int = ROWS_AT_ONC
 
 def output_type(apply: Apply, params: PyTree, x: Array) -> jax.ShapeDtypeStruct:
     """The shape and the dtype of a model's outputs for one row. Nothing is computed."""
-    row = jax.ShapeDtypeStruct((1, *x.shape[1:]), jax.dtypes.canonicalize_dtype(x.dtype))
-    return jax.eval_shape(lambda *given: row_outputs(apply, *given), pack(params), row)
+    return jax.eval_shape(lambda *given: row_outputs(apply, *given), pack(params), row_type(x))
+
+
+def row_type(x: PyTree) -> PyTree:
+    """The shapes and the dtypes of a batch of one row."""
+
+    def of(leaf: Array) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((1, *leaf.shape[1:]), jax.dtypes.canonicalize_dtype(leaf.dtype))
+
+    return jax.tree.map(of, x)
 
 
 def scored_labels(outputs: Array | jax.ShapeDtypeStruct) -> int:

@@ -4,13 +4,17 @@ import decimal
 import math
 from numbers import Real
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
+from boundjax._data.layouts import as_rows, holds_parts
 from boundjax._data.tables import as_array, column_names, row_count
-from boundjax._numerics.pytrees import Array, RawInput, is_traced
+from boundjax._numerics.integers import wraps
+from boundjax._numerics.pytrees import Array, PyTree, RawInput, is_traced
 from boundjax._numerics.settings import float_dtype
+from boundjax._numerics.trees import is_tree
 
 MAX_ROWS = 2**30
 MAX_DENSE_ENTRIES = 2**31
@@ -29,6 +33,8 @@ def unpack_pair(data: RawInput, name: str = "data") -> tuple[RawInput, Array]:
     if not isinstance(data, tuple | list) or len(data) != 2:
         raise TypeError(f"{name} must be a pair (x, y), not {type(data).__name__}.")
     x, y = data
+    y = list(y) if isinstance(y, tuple) else y
+    x = as_rows(x, has_parts=holds_parts(x, y))
     rows, targets = row_count(x, f"x in {name}"), row_count(y, f"y in {name}")
     if rows != targets:
         raise ValueError(
@@ -53,12 +59,26 @@ def checked_shape(values: RawInput, name: str) -> tuple[int, ...]:
     return shape
 
 
-def as_features(x: RawInput) -> Array:
-    """Floats with a row for each example. Known values must be finite; traced ones are not read."""
+def as_features(x: RawInput) -> PyTree:
+    """Floats with a row for each example. Known values must be finite; traced ones are not read.
+
+    In an x of several arrays each keeps its shape, and integers, which may be tokens, stay so.
+    """
+    if is_tree(x):
+        return jax.tree.map_with_path(_leaf_features, x)
     features = jnp.asarray(x, float) if is_traced(x) else _finite_floats(x)
     if features.ndim == 0 or 0 in features.shape[1:]:
         raise ValueError(f"x must have rows and at least one column, not shape {features.shape}.")
     return features[:, None] if features.ndim == 1 else features
+
+
+def _leaf_features(path: PyTree, leaf: Array) -> Array:
+    if leaf.dtype.kind in "biu" and not wraps(leaf):
+        return leaf.astype(jax.dtypes.canonicalize_dtype(leaf.dtype))
+    try:
+        return as_features(leaf).reshape(leaf.shape)
+    except ValueError as error:
+        raise ValueError(f"In x{jax.tree_util.keystr(path)}: {error}") from None
 
 
 def _finite_floats(x: RawInput) -> np.ndarray:

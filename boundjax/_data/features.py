@@ -11,6 +11,7 @@ import scipy.sparse
 from boundjax._contracts.capabilities import takes_raw_rows, uses_floats
 from boundjax._data.arrays import as_features
 from boundjax._data.estimators import call_on_rows, own_copy, seeded_copy
+from boundjax._data.layouts import as_rows, described, in_layout, layout_of
 from boundjax._data.made_up import made_up_witness
 from boundjax._data.tables import (
     as_array,
@@ -27,8 +28,9 @@ from boundjax._data.tables import (
 from boundjax._data.times import TimeType, time_types, with_time_types
 from boundjax._numerics.integers import USE_64_BITS
 from boundjax._numerics.messages import printable
-from boundjax._numerics.pytrees import Array, RawInput, is_traced
+from boundjax._numerics.pytrees import Array, PyTree, RawInput, is_traced
 from boundjax._numerics.settings import float_dtype, full_precision
+from boundjax._numerics.trees import is_tree
 from boundjax.losses import Loss
 
 SPOT_CHECK_ROWS = 32
@@ -50,6 +52,8 @@ class Features:
             In a pickle they are made-up rows.
         in_64_bits: Whether JAX's 64-bit mode was on.
         times: The unit and the zone of each column of dates or durations.
+        layout: If the classes take several arrays, those arrays with no rows.
+        has_parts: Whether the user's x was several arrays, so that a tuple is not one of rows.
     """
 
     columns: tuple[Hashable, ...] | None = None
@@ -61,6 +65,8 @@ class Features:
     witness: tuple[RawInput, RawInput] | None = None
     in_64_bits: bool = False
     times: tuple[TimeType | None, ...] = ()
+    layout: PyTree = None
+    has_parts: bool = False
 
     @classmethod
     def of(cls, x: RawInput) -> "Features":
@@ -69,7 +75,18 @@ class Features:
         is_matrix = (sparse or isinstance(x, np.ndarray | jax.Array)) and x.dtype.kind in "biuf"
         dtype = x.dtype if is_matrix else None if as_table(x) is None else float_type(x)
         name = None if dtype is None else dtype.name
-        return cls(column_names(x), sparse=sparse, dtype=name, times=time_types(x))
+        return cls(
+            column_names(x), sparse=sparse, dtype=name, times=time_types(x), has_parts=is_tree(x)
+        )
+
+    def with_form_of(self, features: PyTree) -> "Features":
+        """The same route, which is to end in rows of the form that these have."""
+        row_shape = None if is_tree(features) else features.shape[1:]
+        return dataclasses.replace(self, row_shape=row_shape, layout=layout_of(features))
+
+    def in_order(self, x: RawInput) -> RawInput:
+        """New rows, in the user's container, with their columns where the model expects them."""
+        return in_column_order(as_rows(x, has_parts=self.has_parts), self.columns)
 
     def for_class(self, member: object, x: RawInput) -> RawInput:
         """x in the form that this class takes."""
@@ -89,12 +106,12 @@ class Features:
 
     def numeric(self, x: RawInput) -> Array:
         """x as an array of floats, with rows of the shape that the model was fitted on."""
-        table = in_column_order(x, self.columns) if self.preprocess is None else self.raw(x)
+        table = self.in_order(x) if self.preprocess is None else self.raw(x)
         return self.checked(as_features(table))
 
     def transformed(self, x: RawInput) -> RawInput:
         """x in the container that was certified, and then preprocessed."""
-        x = self._in_container(with_time_types(in_column_order(x, self.columns), self.times))
+        x = self._in_container(with_time_types(self.in_order(x), self.times))
         if self.preprocess is None:
             return x
         if is_traced(x):
@@ -103,7 +120,11 @@ class Features:
             made = call_on_rows(self.preprocess.transform, x)
         return in_column_order(_with_every_row(made, x), self.made_columns)
 
-    def checked(self, features: Array) -> Array:
+    def checked(self, features: PyTree) -> PyTree:
+        if self.layout is not None:
+            return in_layout(features, self.layout)
+        if self.row_shape is not None and is_tree(features):
+            raise ValueError("x holds several arrays, but the model was fitted on one. Pass one.")
         if self.row_shape is not None and features.shape[1:] != self.row_shape:
             raise ValueError(
                 f"x has rows of shape {features.shape[1:]}, but the model was fitted on rows of "
@@ -113,7 +134,7 @@ class Features:
 
     def _in_container(self, x: RawInput) -> RawInput:
         """Some estimators read a sparse zero as a gap, or tell 0.1 in float32 from 0.1."""
-        if self.sparse is None or is_traced(x):
+        if self.sparse is None or is_traced(x) or is_tree(x):
             return x
         was_matrix = self.dtype is not None and self.columns is None
         if self.sparse:
@@ -150,7 +171,8 @@ class Features:
         return hash(self._identity())
 
     def _identity(self) -> tuple[Hashable, ...]:
-        return self.columns, self.row_shape, id(self.preprocess), self.made_columns, self.times
+        form = self.row_shape, described(self.layout)
+        return self.columns, form, id(self.preprocess), self.made_columns, self.times
 
 
 def with_preprocessor(

@@ -2,6 +2,7 @@
 
 import hashlib
 
+import jax
 import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse
@@ -9,6 +10,7 @@ import scipy.stats
 
 from boundjax._data.tables import as_array, as_table
 from boundjax._numerics.pytrees import RawInput
+from boundjax._numerics.trees import is_tree
 
 Cells = RawInput
 """A dense or CSR matrix of numbers, which are equal wherever the user's values are."""
@@ -21,6 +23,8 @@ _UNLIKELY = 1e-7
 
 def as_cells(x: RawInput) -> Cells:
     """x with a number for each value. Text and other objects stand as their hashes."""
+    if is_tree(x):
+        return np.hstack([*map(as_cells, jax.tree.leaves(x))])
     if scipy.sparse.issparse(x):
         return scipy.sparse.csr_array(x.reshape(x.shape[0], -1))
     if (table := as_table(x)) is not None and table.columns:

@@ -3,12 +3,14 @@
 import warnings
 from collections.abc import Callable
 
+import jax
 import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse
 
 from boundjax._data.tables import as_array, as_table
 from boundjax._numerics.pytrees import RawInput
+from boundjax._numerics.trees import is_tree
 
 _ROWS = 32
 
@@ -38,6 +40,8 @@ def made_up_witness(
 
 
 def _like(rows: RawInput) -> RawInput:
+    if is_tree(rows):
+        return jax.tree.map(_like, rows)
     if scipy.sparse.issparse(rows):
         density = max(rows.nnz, 1) / np.prod(rows.shape, dtype=float)
         shape, rng = (_ROWS, rows.shape[1]), np.random.default_rng(0)

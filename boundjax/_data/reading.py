@@ -29,7 +29,7 @@ from boundjax._data.rows import Rows
 from boundjax._data.seen import SeenRows
 from boundjax._data.split import Split, random_split, read_pairs
 from boundjax._data.suspicions import warn_if_flattened
-from boundjax._data.tables import column_names, in_column_order, take_rows
+from boundjax._data.tables import column_names, take_rows
 from boundjax._data.targets import (
     classifies,
     encoded,
@@ -49,6 +49,7 @@ from boundjax._numerics.pytrees import Array, Flag, PyTree, RawInput, Scalar, is
 from boundjax._numerics.requirements import enforce, probability, safe_width
 from boundjax._numerics.settings import float_dtype
 from boundjax._numerics.status import Status, first_fault, joined
+from boundjax._numerics.trees import is_tree, length_of
 from boundjax.losses import Loss
 from boundjax.measures import Measure
 
@@ -110,8 +111,9 @@ def read_rows(
         raise TypeError("A split by group cannot run under jit or vmap. Call this outside them.")
 
     pairs = read_pairs(data)
-    features = Features.of(pairs[0][0]) if keeps_tables else Features(column_names(pairs[0][0]))
-    pairs = [(in_column_order(x, features.columns), y) for x, y in pairs]
+    x = pairs[0][0]
+    features = Features.of(x) if keeps_tables else Features(column_names(x), has_parts=is_tree(x))
+    pairs = [(features.in_order(x), y) for x, y in pairs]
     xs, ys = zip(*pairs, strict=True)
     loss = for_targets(loss, ys, family, labels)
     # Floats are made before the shuffle, so that an error names a row as the user counts it.
@@ -133,8 +135,8 @@ def read_rows(
     if keeps_tables:
         features, sides = _preprocessed(features, preprocess, sides, ys[0], wants_floats, key)
     if wants_floats:
-        features = dataclasses.replace(features, row_shape=sides[0].x.shape[1:])
-        features.checked(sides[-1].x)
+        features = features.with_form_of(sides[0].x)
+        sides[-1] = sides[-1].replace(features.checked(sides[-1].x))
     features = dataclasses.replace(features, in_64_bits=float_dtype() == np.float64)
 
     x = sides[-1].x
@@ -280,7 +282,7 @@ def _encoded(
         message = "y holds a label that is not in labels=, among the fit rows. List every label."
         labels_valid = enforce([(targets[0] != UNKNOWN, message)])
     enforce([safe_width(*loss.range)])
-    traced = [values for values in (*(side.x for side in sides), *ys) if is_traced(values)]
+    traced = [*filter(is_traced, jax.tree.leaves(([side.x for side in sides], ys)))]
     status = first_fault(
         (
             enforce((jnp.isfinite(cast(jax.Array, values)), "") for values in traced),
@@ -320,7 +322,7 @@ def _all_give_integers(family: Family, x: Array, loss: Loss) -> bool:
         return False
 
     def outputs(x: jax.Array, key: jax.Array) -> list[jax.Array]:
-        data = x, jnp.zeros(len(x), int)
+        data = x, jnp.zeros(length_of(x), int)
         members = [shaped_on(member, data, loss, key) for member in family]
         return [outputs_of(m, m.fit(data, loss=loss, key=key), x) for m in members]
 

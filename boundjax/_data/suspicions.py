@@ -1,11 +1,13 @@
 """A warning for columns that lose their variation in JAX's floats."""
 
+import jax
 import numpy as np
 
 from boundjax._data.tables import as_array, column_names, take_rows
 from boundjax._numerics.integers import USE_64_BITS
 from boundjax._numerics.messages import warn
 from boundjax._numerics.pytrees import Array, RawInput, is_traced
+from boundjax._numerics.trees import is_tree
 
 _SAMPLED_ROWS = 4096
 
@@ -13,6 +15,9 @@ _SAMPLED_ROWS = 4096
 def warn_if_flattened(x: RawInput, features: Array) -> None:
     """Warn if the cast from x to `features` has lost much of a column's variation."""
     if is_traced(features):
+        return
+    if is_tree(x):
+        jax.tree.map(warn_if_flattened, x, features)
         return
     sample = np.arange(0, len(features), -(-len(features) // _SAMPLED_ROWS))
     exact = as_array(take_rows(x, sample)).reshape(len(sample), -1)

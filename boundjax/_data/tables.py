@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from boundjax._numerics.pytrees import Array, PyTree, RawInput, is_traced
+from boundjax._numerics.trees import is_tree, length_of
 
 _MOST_COMPARED = 4093
 
@@ -25,6 +26,8 @@ def as_table(x: RawInput) -> nw.DataFrame[PyTree] | None:
 
 
 def row_count(rows: RawInput, name: str = "x") -> int:
+    if is_tree(rows):
+        return length_of(rows)
     try:
         return rows.shape[0] if hasattr(rows, "shape") else len(rows)
     except (IndexError, TypeError):
@@ -35,6 +38,8 @@ def take_rows(rows: RawInput, index: Array | None) -> RawInput:
     """The rows at these positions, in the same kind of container. `None` takes them all."""
     if index is None:
         return rows
+    if is_tree(rows):
+        return jax.tree.map(lambda leaf: take_rows(leaf, index), rows)
     if is_traced(rows, index):
         return jnp.asarray(rows)[index]
     index = np.asarray(index)
@@ -58,6 +63,8 @@ def joined_rows(*parts: RawInput) -> RawInput:
     first = parts[0]
     if len(parts) == 1:
         return first
+    if is_tree(first):
+        return jax.tree.map(joined_rows, *parts)
     if is_traced(parts):
         return jnp.concatenate([*map(jnp.asarray, parts)])
     if scipy.sparse.issparse(first):
@@ -189,6 +196,8 @@ def rounding_tolerance(rows: RawInput, share: float) -> float | np.ndarray:
 
 
 def _comparable(rows: RawInput) -> np.ndarray:
+    if is_tree(rows):
+        return np.hstack([*map(_comparable, jax.tree.leaves(rows))])
     if scipy.sparse.issparse(rows) and rows.shape[-1] > _MOST_COMPARED:
         # Hashed text has millions of columns, so they are added up into a few.
         cells = rows.tocoo()

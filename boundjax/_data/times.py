@@ -15,7 +15,7 @@ def time_types(x: RawInput) -> tuple[TimeType | None, ...]:
     if (table := _as_columns(x)) is not None:
         found = tuple(map(_time_type, table.schema.dtypes()))
         return found if any(found) else ()
-    if isinstance(x, list | tuple) and x:
+    if isinstance(x, list) and x:
         first = x[0][0] if isinstance(x[0], list | tuple) and x[0] else x[0]
         x = np.asarray(x) if _holds_times(first) else x
     if not _holds_times(x):

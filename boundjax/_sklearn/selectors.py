@@ -15,6 +15,7 @@ from boundjax._contracts.capabilities import can, takes_raw_rows
 from boundjax._contracts.family import as_family
 from boundjax._contracts.protocols import HasInnerValues
 from boundjax._data.extras import Scoring, refuse_misaligned
+from boundjax._data.layouts import holds_parts
 from boundjax._data.tables import as_table
 from boundjax._methods.holdout import Holdout
 from boundjax._methods.method import Method
@@ -42,6 +43,8 @@ class _Selector(BaseEstimator):
 
     # Groups that scikit-learn routed only to an outer splitter would leave the certificate void.
     __metadata_request__fit: ClassVar = {"groups": True}
+
+    _has_parts = False
 
     def __init__(
         self,
@@ -79,6 +82,7 @@ class _Selector(BaseEstimator):
         family = defaults(method) if self.family is None else self.family
         members = map(as_model_class, as_family(family, self.prior))
         self._takes_tables = self.preprocess is not None or all(map(takes_raw_rows, members))
+        self._has_parts = holds_parts(X, y)
         X = self._checked(X, reset=True)
         y = checked_targets(self, y, classifies=classifies)
         result = select(
@@ -109,6 +113,8 @@ class _Selector(BaseEstimator):
         return None
 
     def _checked(self, X: RawInput, *, reset: bool) -> RawInput:
+        if self._has_parts:  # `select` checks several arrays, which scikit-learn cannot.
+            return X
         if self._takes_tables:
             # Whatever reads the table checks it, and `select` puts its columns in order by name.
             X = indexable(X)[0]

@@ -20,6 +20,7 @@ from boundjax._numerics.messages import printable, warn
 from boundjax._numerics.packing import is_float
 from boundjax._numerics.padding import padded_length, with_padding
 from boundjax._numerics.pytrees import Array, Flag, PyTree, RawInput, is_traced, stack
+from boundjax._numerics.trees import as_arrays
 
 
 class Members(NamedTuple):
@@ -99,7 +100,7 @@ def outputs_on(task: Task, member: ModelClass, fit: PyTree, length: int) -> Arra
     if not (on_host(member) or is_traced(x)):
         x = with_padding(x, padded_length(length))
     elif not takes_raw_rows(member):
-        x = jnp.asarray(x)
+        x = as_arrays(x)
     outputs = outputs_of(member, fit, x)
     check_outputs(task.loss, outputs, row_count(x))
     return (outputs if is_traced(outputs) else np.asarray(outputs))[: len(y)]

@@ -15,6 +15,7 @@ from boundjax._contracts.particles import Particles, Request
 from boundjax._contracts.protocols import Data
 from boundjax._numerics.packing import pack
 from boundjax._numerics.pytrees import PyTree, Scalar, pytree, static
+from boundjax._numerics.trees import leading
 from boundjax._sampling.gaussian import Gaussian, as_model, of_weights, weight_leaves
 from boundjax._sampling.samplers import smc_particles
 from boundjax.losses import Loss
@@ -26,7 +27,7 @@ _MOST_WEIGHTS_FOR_SMC = 16
 
 def _blank(data: Data) -> Data:
     """One row of zeros, which shows the data's shape and nothing else about it."""
-    return jnp.zeros_like(data[0][:1]), jnp.zeros_like(data[1][:1])
+    return jax.tree.map(jnp.zeros_like, leading(tuple(data), 1))
 
 
 @pytree
