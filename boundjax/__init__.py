@@ -16,7 +16,6 @@ from boundjax._api.objective import certify_params, objective, penalty
 from boundjax._api.predictions import certify_predictions
 from boundjax._api.race import race
 from boundjax._api.rademacher import Ascent, rademacher
-from boundjax._api.released import keep_released_paths
 from boundjax._api.select import gibbs, select
 from boundjax._classes.blends.stack import Stack
 from boundjax._classes.centred import Centred
@@ -44,8 +43,10 @@ from boundjax._methods.occam import Occam
 from boundjax._methods.progressive import Progressive
 from boundjax._methods.srm import SRM
 from boundjax._numerics.exports import publish
+from boundjax._pickles import pickle_by_schema
 from boundjax._results.comparison import Comparison
 from boundjax._results.difference import Difference
+from boundjax._results.files.migrations import open_released_pickles
 from boundjax._results.posterior import Posterior
 from boundjax._results.selection import Selection
 from boundjax._sampling.gaussian import Gaussian
@@ -117,7 +118,8 @@ __all__ = [
 ]
 
 publish(__name__)
-keep_released_paths()
+pickle_by_schema()
+open_released_pickles()
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -22,11 +22,11 @@ from boundjax._fitting.problem import Problem
 from boundjax._methods.method import Method, Outcome
 from boundjax._methods.validation import observed
 from boundjax._numerics.messages import error_text, printable, warn
-from boundjax._numerics.pytrees import Array, PyTree, defining_class, is_ours, is_traced
+from boundjax._numerics.pytrees import Array, PyTree, is_ours, is_traced
 from boundjax._numerics.status import Status, first_fault, joined
 from boundjax._results.assumptions import assumptions_for
 from boundjax._results.comparison import Comparison
-from boundjax._results.guards import Guard, WitnessGuard, guard_for, single_guards
+from boundjax._results.guards import Guard, WitnessGuard, freeze, single_guards
 from boundjax._results.selection import Selection, choose, entry, with_guards
 from boundjax.bounds import Certificate
 from boundjax.losses import Loss
@@ -68,9 +68,7 @@ def assemble(problem: Problem, method: Method, outcome: Outcome) -> Selection:
         )
     classes, loss = outcome.classes, problem.task.loss
     fits = tuple(map(portable, classes, outcome.fits))
-    # A user's method may define the empirical risk differently, so it is not scored again.
-    rescores = is_ours(type(method))
-    guard = functools.partial(_guard, problem, outcome, rescores=rescores)
+    guard = functools.partial(_guard, problem, outcome, rescores=method.scores_every_row)
     guards, errors = zip(*itertools.starmap(guard, enumerate(fits)), strict=True)
     has_model = np.array([error is None for error in errors])
     status = joined(problem._statuses, first_fault((has_model, Status.FIT_FAILED)))
@@ -84,8 +82,6 @@ def assemble(problem: Problem, method: Method, outcome: Outcome) -> Selection:
         errors = tuple(None if skip else error for skip, error in zip(skipped, errors, strict=True))
     outcome = dataclasses.replace(outcome, fits=fits, certificates=certificates, errors=errors)
     outcome = dataclasses.replace(outcome, certificates=with_clipping(problem, outcome))
-    if not is_ours(defining_class(type(method), "run")):  # It may have changed the criterion.
-        outcome = dataclasses.replace(outcome, _rule=None)
     name = type(method).__name__
     result = choose_from(
         outcome, problem.family.names, problem.weights, name, loss, problem.features
@@ -96,7 +92,7 @@ def assemble(problem: Problem, method: Method, outcome: Outcome) -> Selection:
         result,
         certifying_rows=take_rows(positions, counted),
         total_rows=rows + (0 if problem.task.fit is None else len(problem.task.fit[1])),
-        notes=outcome._notes + (() if method.retrains else training_notes(problem, outcome)),
+        notes=outcome.notes + (() if method.retrains else training_notes(problem, outcome)),
         _measure=problem._measure,
         _seen=problem._seen,
     )
@@ -128,8 +124,8 @@ def choose_from(
         features,
         cv_risks=outcome._cv_risks,
         _losses=outcome._losses,
-        criterion=None if outcome._rule is None else outcome.criterion,
-        _rule=outcome._rule,
+        criterion=None if outcome.rule is None else outcome.criterion,
+        _rule=outcome.rule,
     )
 
 
@@ -160,14 +156,11 @@ def _guard(
     if params is None and (is_sampled or is_ours(type(member))):
         return None, "It has no fitted model."
     try:
-        guard = guard_for(member, params, task.certify, task.loss, row_by_row=is_sampled)
-        witnesses = single_guards([guard], WitnessGuard)
-        for witness in witnesses:
-            witness.refuse_batch_dependence(task.certify, task.loss)
+        guard = freeze(member, params, task.certify, task.loss, row_by_row=is_sampled)
         # scikit-learn's own copies share nothing, and `Progressive` has checked its stages.
         shares_nothing = isinstance(member, Stages) or all(
             isinstance(each.member, Learner) and hasattr(each.params, "__sklearn_clone__")
-            for each in witnesses
+            for each in single_guards([guard], WitnessGuard)
         )
         if rescores and not shares_nothing:
             _refuse_overwritten(

@@ -150,7 +150,7 @@ def select_losses(
         certificates = restated(certificates, subject="the true mean score", is_score=True)
     kept = losses.copy() if count is None else None
     outcome = Outcome(
-        (), (), certificates, criterion, (None,) * len(names), _losses=kept, _rule=rule
+        (), (), certificates, criterion, (None,) * len(names), _losses=kept, rule=rule
     )
     return reported(choose_from(outcome, names, weights, "Holdout"))
 

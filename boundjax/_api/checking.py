@@ -51,6 +51,7 @@ from boundjax._numerics.pytrees import Flag, PyTree, RawInput, Scalar
 from boundjax._numerics.requirements import enforce
 from boundjax._numerics.resources import Resources
 from boundjax._numerics.settings import full_precision
+from boundjax._numerics.trees import as_arrays
 from boundjax._results.posterior import Posterior
 from boundjax.losses import Loss
 
@@ -135,7 +136,7 @@ def _optional_checks(
 
 def _applies(method: Method, member: ModelClass, loss: Loss) -> bool:
     is_valid = all(holds for holds, _ in method.requirements(loss))
-    return is_valid and method.obstacle(method._adapted(member), loss) is None
+    return is_valid and method.obstacle(method.adapted(member), loss) is None
 
 
 def _require(holds: Flag, message: str) -> None:
@@ -181,7 +182,7 @@ def _check_fit(member: ModelClass, task: Task) -> PyTree:
     def apply(rows: RawInput) -> np.ndarray:
         with full_precision():
             return np.asarray(
-                member.apply(params, rows if takes_raw_rows(member) else jnp.asarray(rows))
+                member.apply(params, rows if takes_raw_rows(member) else as_arrays(rows))
             )
 
     _require(not share_changed_by_batch(apply, rows, together), batch_fault("apply", "outputs"))

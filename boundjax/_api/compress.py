@@ -11,7 +11,7 @@ from boundjax._data.estimators import earlier_fits
 from boundjax._data.features import Features
 from boundjax._data.reading import with_counted
 from boundjax._data.seen import SeenRows
-from boundjax._data.split import Split
+from boundjax._data.split import Split, read_pairs
 from boundjax._data.tables import column_names
 from boundjax._fitting.problem import Problem, Task
 from boundjax._fitting.runs import run_classes
@@ -19,6 +19,7 @@ from boundjax._methods.occam import Occam, certify_codes, round_and_score
 from boundjax._numerics.keys import library_key
 from boundjax._numerics.packing import pack
 from boundjax._numerics.pytrees import PyTree, RawInput, Scalar, stack
+from boundjax._numerics.trees import is_tree
 from boundjax._results.selection import Selection
 from boundjax._sampling.gaussian import hide_settings
 from boundjax.losses import Loss
@@ -71,13 +72,13 @@ def compress(
     x, y = map(jax.device_put, sample.data)
     rows = with_counted(sample, data, repeats).replace(x, y)
     task = Task(None, rows, sample.loss, delta, library_key(None, "classes"))
-    given = (data.certify if isinstance(data, Split) else data)[0]
+    given = read_pairs(data)[-1][0]
     problem = Problem(
         family,
         stack(q),
         task,
         task,
-        Features(column_names(given), x.shape[1:]),
+        Features(column_names(given), has_parts=is_tree(given)).with_form_of(x),
         sample.status,
         key=None,
         progress=False,

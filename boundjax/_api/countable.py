@@ -161,5 +161,5 @@ def _joined(outcomes: list[Outcome], prior: priors.Prior, count: int) -> Outcome
         certificates.assuming(*assumptions),
         criterion,
         chained("errors"),
-        _rule=rule,
+        rule=rule,
     )

@@ -9,13 +9,14 @@ import numpy as np
 
 from boundjax._contracts.protocols import ModelClass
 from boundjax._numerics.pytrees import PyTree, RawInput
+from boundjax._numerics.trees import length_of
 from boundjax._results.comparison import Comparison
 from boundjax._results.difference import Difference
 from boundjax._results.files import supplied
 from boundjax._results.files.archive import Unreadable, damaged, read_archive
 from boundjax._results.files.tree import Decoder, Mismatch, Node, foreign_parts
 from boundjax._results.guards import Guard, guard_for
-from boundjax._results.probes import probe_rows
+from boundjax._results.probes import probe_rows, shape_of
 from boundjax._results.selection import Selection, with_guards
 from boundjax.losses import Loss
 
@@ -121,25 +122,25 @@ def _supply_classes(document: dict[str, Node], decoder: Decoder, family: RawInpu
     if family is None:
         return
     members = supplied.matched_members(family, names, document["class_types"])
-    x_shape = (int(decoder.decode(fields["certificate"]).n), *(features.row_shape or ()))
+    x = shape_of(features.form, int(decoder.decode(fields["certificate"]).n))
     for position in needy:
         member = members[position]
         if fields["fits"]["tuple"][position] is not None:  # A class that threw was not shaped.
-            member = supplied.class_template(member, loss, x_shape)
+            member = supplied.class_template(member, loss, x)
         decoder.supplied.update(foreign_parts(member, f"classes.{position}"))
         if ("fits", str(position)) in owners:
             shaped = decoder.decode(fields["classes"]["tuple"][position])
             place, wanted = f"fits.{position}", document["supplied"]
-            decoder.supplied.update(supplied.model_templates(shaped, loss, x_shape, place, wanted))
+            decoder.supplied.update(supplied.model_templates(shaped, loss, x, place, wanted))
 
 
-def _guarded(result: Selection, probes: np.ndarray | None) -> Selection:
+def _guarded(result: Selection, probes: PyTree) -> Selection:
     """Record what the result's functions compute, so that a later change can be detected."""
     features, posterior = result._features, result.posterior
-    if features.row_shape is None:
+    if features.form is None:
         return result
-    x = probe_rows(features.row_shape) if probes is None else probes
-    data = jax.device_put((x, np.zeros(len(x), int)))
+    x = probe_rows(features.form) if probes is None else probes
+    data = jax.device_put((x, np.zeros(length_of(x), int)))
 
     def guard(member: ModelClass, fit: PyTree) -> Guard | None:
         try:

@@ -27,6 +27,7 @@ from boundjax._numerics.pytrees import (
 from boundjax._numerics.requirements import Requirement, enforce, probability
 from boundjax._numerics.settings import full_precision
 from boundjax._numerics.status import Status, first_fault
+from boundjax._numerics.trees import is_tree, leading
 from boundjax._results.assumptions import assumptions_for
 from boundjax._sampling.gaussian import (
     Gaussian,
@@ -111,7 +112,7 @@ def checked_inputs(
         delta=delta,
         read_x=_rows,
     )
-    apart = _keeps_rows_apart(apply, posterior, sample.data[0][:_PROBE_ROWS])
+    apart = _keeps_rows_apart(apply, posterior, leading(sample.data[0], _PROBE_ROWS))
     status = first_fault(
         (q_valid, Status.BAD_PRIOR),
         (sample.status == Status.OK, sample.status),
@@ -132,7 +133,7 @@ def _keeps_rows_apart(apply: Apply, posterior: Gaussian, x: jax.Array) -> jax.Ar
     with full_precision():
         mixed, copies = (
             jnp.atleast_1d(jnp.asarray(apply(as_model(weights), batch)))
-            for batch in (x, jnp.broadcast_to(x[0], x.shape))
+            for batch in (x, jax.tree.map(lambda leaf: jnp.broadcast_to(leaf[0], leaf.shape), x))
         )
     rounding = 4 * float(jnp.finfo(jnp.result_type(mixed, float)).eps)
     mixed, copies = mixed.astype(float), copies.astype(float)
@@ -171,4 +172,4 @@ def _rows(x: RawInput) -> Array:
     if isinstance(x, jax.Array | np.ndarray) and x.dtype.kind in "iu" and not np.ma.is_masked(x):
         return x
     features = as_features(x)
-    return features[:, 0] if np.ndim(x) == 1 else features
+    return features[:, 0] if not is_tree(x) and np.ndim(x) == 1 else features

@@ -152,8 +152,9 @@ def _own_key(posterior: Gaussian, key: jax.Array) -> jax.Array:
 
 @compiled("passes", "memory", may_hurry=False)
 def _sampled_mean(inputs: Inputs, key: jax.Array, passes: int, memory: int) -> jax.Array:
-    forward = sampled_forward(inputs.outputs, inputs.posterior, inputs.x[0])
-    at_once = min(memory // _bytes_per_draw(forward, key, inputs.x[0]), _MOST_AT_ONCE)
+    first = jax.tree.map(lambda leaf: leaf[0], inputs.x)
+    forward = sampled_forward(inputs.outputs, inputs.posterior, first)
+    at_once = min(memory // _bytes_per_draw(forward, key, first), _MOST_AT_ONCE)
 
     def mean_over_passes(item: tuple[jax.Array, jax.Array, jax.Array]) -> jax.Array:
         row_key, row, target = item
@@ -219,6 +220,8 @@ def _voided(certificate: Certificate, status: jax.Array) -> Certificate:
 def _bytes_per_draw(forward: Callable[..., jax.Array], key: jax.Array, row: jax.Array) -> int:
     """Estimate the memory that one draw needs, as a multiple of its largest array."""
     # Trace a whole batch, so that arrays which the draws share are divided among them.
-    batch = [jax.ShapeDtypeStruct((_MOST_AT_ONCE, *part.shape), part.dtype) for part in (key, row)]
+    batch = jax.tree.map(
+        lambda a: jax.ShapeDtypeStruct((_MOST_AT_ONCE, *a.shape), a.dtype), (key, row)
+    )
     program = jax.make_jaxpr(jax.vmap(forward))(*batch)
     return max(_HELD_AT_ONCE * largest_array(program.jaxpr) // _MOST_AT_ONCE, 1)

@@ -84,6 +84,11 @@ class Features:
         row_shape = None if is_tree(features) else features.shape[1:]
         return dataclasses.replace(self, row_shape=row_shape, layout=layout_of(features))
 
+    @property
+    def form(self) -> PyTree:
+        """The classes' input with no rows, or `None` if they all read tables themselves."""
+        return self.layout if self.row_shape is None else np.zeros((0, *self.row_shape), np.float32)
+
     def in_order(self, x: RawInput) -> RawInput:
         """New rows, in the user's container, with their columns where the model expects them."""
         return in_column_order(as_rows(x, has_parts=self.has_parts), self.columns)
@@ -155,13 +160,6 @@ class Features:
             return vars(self)
         refuse_changed("preprocess", self.transformed, *self.witness)
         return vars(self) | {"witness": made_up_witness(self.transformed, self.witness[0])}
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        unnamed = state["columns"] is None and state["preprocess"] is None
-        if "sparse" not in state and state["row_shape"] is not None and unnamed:
-            # Pickles without this field come from a release that gave estimators dense floats here.
-            state |= {"sparse": False, "dtype": float_dtype().name}
-        vars(self).update(state)
 
     # Equal layouts must compare equal, or a function of a Selection is traced again for each one.
     def __eq__(self, other: object) -> bool:

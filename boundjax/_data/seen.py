@@ -51,8 +51,8 @@ class SeenRows:
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return SeenRows, ()
+    def __getstate__(self) -> dict[str, object]:
+        return vars(SeenRows())
 
     # The rows are no part of a result's structure, which `jit` compares.
     def __eq__(self, other: object) -> bool:

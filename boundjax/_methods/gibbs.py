@@ -96,6 +96,8 @@ class Gibbs(Method):
     def adapted(self, member: ModelClass) -> ModelClass:
         return Candidate(member).with_prior()
 
+    scores_every_row: ClassVar[bool] = True
+
     def fit_share(self, wanted: float) -> float:
         return wanted if self.reserve is None else self.reserve
 

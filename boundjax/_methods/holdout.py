@@ -56,6 +56,7 @@ class Holdout(Method):
     folds: int | None = static(default=None)
 
     trains_on_fit: ClassVar[bool] = True
+    scores_every_row: ClassVar[bool] = True
     takes_groups: ClassVar[bool] = True
     takes_measures: ClassVar[bool] = True
 
@@ -101,7 +102,7 @@ class Holdout(Method):
             return self._judged(problem, runs, readings, _is_interrupted=True)
         if found is None:
             note = "No fold could be fitted, so q is the prior's."
-            return self._judged(problem, runs, readings, _notes=(note,))
+            return self._judged(problem, runs, readings, notes=(note,))
         favoured = dataclasses.replace(problem, weights=found[1])
         return self._judged(favoured, runs, readings, _solved=favoured, _cv_risks=found[0])
 
@@ -110,5 +111,5 @@ class Holdout(Method):
             problem, problem._certify, problem.weights, readings, self.inequality
         )
         fits = runs.each(lambda result: result[0])
-        more |= {"_losses": losses, "_rule": rule}
+        more |= {"_losses": losses, "rule": rule}
         return Outcome(runs.classes, fits, certificates, criterion, runs.errors, **more)

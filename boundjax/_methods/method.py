@@ -28,6 +28,8 @@ class Outcome:
         criterion: What the method minimises, to choose a class.
         errors: What each class threw, as text, or `None`.
         posterior: The method's `Posterior`, if it has one.
+        rule: The criterion in words, if it is not the bound. A new criterion drops the old words.
+        notes: Remarks to print under the table.
     """
 
     classes: tuple[ModelClass, ...]
@@ -36,15 +38,21 @@ class Outcome:
     criterion: jax.Array
     errors: tuple[str | None, ...]
     posterior: Posterior | None = None
+    rule: str | None = None
+    notes: tuple[str, ...] = ()
     # The problem as it was solved, if the method changed its family, its q or its certifying rows.
     _solved: Problem | None = None
     # Each model's loss on each certifying row or group, if the models can be compared on those.
     _losses: Array | None = None
-    # The criterion in words, if it is not the bound.
-    _rule: str | None = None
     _cv_risks: Array | None = None
-    _notes: tuple[str, ...] = ()
     _is_interrupted: bool = False
+    _described: tuple[jax.Array, str | None] | None = None
+
+    def __post_init__(self) -> None:
+        criterion, rule = self._described or (self.criterion, self.rule)
+        if criterion is not self.criterion and rule == self.rule:
+            object.__setattr__(self, "rule", None)
+        object.__setattr__(self, "_described", (self.criterion, self.rule))
 
 
 class Method(abc.ABC):
@@ -62,10 +70,16 @@ class Method(abc.ABC):
     takes_measures: ClassVar[bool] = False
     """Whether `run` certifies a measure, or weighted rows. If not, they are refused."""
 
+    scores_every_row: ClassVar[bool] = False
+    """Whether no certificate's `empirical` is below the model's mean loss on the certifying rows.
+
+    If so, a plain Python model is scored again at the end, and fails if it has changed.
+    """
+
     def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
         # These are claims about one particular `run`.
-        for claim in ("takes_groups", "takes_measures"):
+        for claim in ("takes_groups", "takes_measures", "scores_every_row"):
             if is_outdated(cls, claim, ["run"]):
                 setattr(cls, claim, False)
 

@@ -56,6 +56,8 @@ class Occam(Method):
 
     retrains: ClassVar[bool] = True
 
+    scores_every_row: ClassVar[bool] = True
+
     def fit_share(self, wanted: float) -> float:
         return wanted if self.reserve is None else self.reserve
 

@@ -199,7 +199,7 @@ def _outcome(problem: Problem, walk: Walk, planned: int) -> Outcome:
         certificates.bound,
         (None,),
         _solved=solved,
-        _notes=notes,
+        notes=notes,
     )
 
 

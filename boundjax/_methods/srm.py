@@ -1,6 +1,6 @@
 """Structural risk minimisation, by the textbook (R4) or the sharp (R5) Rademacher bound."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -72,6 +72,8 @@ class SRM(Method):
     memory: int | None = static(default=None, kw_only=True)
     mesh: jax.sharding.Mesh | None = static(default=None, kw_only=True)
 
+    scores_every_row: ClassVar[bool] = True
+
     def fit_share(self, wanted: float) -> float:
         return wanted if self.reserve is None else self.reserve
 
@@ -109,7 +111,7 @@ class SRM(Method):
         )
         criterion = _criterion(certificates, self.penalty_scale)
         fits = runs.each(lambda result: result[0])
-        return Outcome(runs.classes, fits, certificates, criterion, runs.errors, _rule=self._rule())
+        return Outcome(runs.classes, fits, certificates, criterion, runs.errors, rule=self._rule())
 
     def _rule(self) -> str | None:
         if isinstance(self.penalty_scale, str):

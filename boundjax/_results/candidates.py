@@ -1,20 +1,16 @@
 """Comparing the candidates of a selection, on the losses that it has kept."""
 
-from typing import TYPE_CHECKING
-
 from boundjax._data.losses import reversed_scale
 from boundjax._numerics.pytrees import Scalar, array_module
 from boundjax._numerics.requirements import enforce, probability
 from boundjax._numerics.settings import float_dtype
 from boundjax._numerics.status import Status
 from boundjax._results.comparison import Comparison, compared
+from boundjax._results.record import Record
 from boundjax.bounds import claim_of
 
-if TYPE_CHECKING:
-    from boundjax._results.selection import Selection
 
-
-def compare_candidates(result: "Selection", delta: Scalar | None) -> Comparison:
+def compare_candidates(result: Record, delta: Scalar | None) -> Comparison:
     if result._losses is None:
         raise ValueError(
             "compare needs the models' losses on rows that none of them has seen, and this "

@@ -32,7 +32,7 @@ from boundjax._data.features import (
     telling_rows,
 )
 from boundjax._data.made_up import made_up_witness
-from boundjax._data.tables import rounding_tolerance, same_values
+from boundjax._data.tables import joined_rows, rounding_tolerance, same_values
 from boundjax._data.targets import label_total
 from boundjax._numerics.compiling import holds_users_code
 from boundjax._numerics.packing import is_key, is_traceable, pack, unpack
@@ -48,8 +48,8 @@ from boundjax._numerics.pytrees import (
     pytree,
     under_jit,
 )
-from boundjax._numerics.settings import float_dtype, full_precision
-from boundjax._results.probes import probe_rows, rows_spread_over, same_behaviour
+from boundjax._numerics.settings import full_precision
+from boundjax._results.probes import probe_rows, rows_spread_over, same_behaviour, shape_of
 from boundjax.losses import Loss
 
 # Ties between neighbours, and iterative solvers, may come out a little differently in another
@@ -70,7 +70,7 @@ class Recorded:
         raise TypeError("A recorded class can only predict.")
 
     def apply(self, params: PyTree, x: jax.Array) -> jax.Array:
-        given = [*self.own_arrays, *jax.tree.leaves(pack(params)), x]
+        given = [*self.own_arrays, *jax.tree.leaves((pack(params), x))]
         # The record keeps its types, even if JAX's 64-bit mode has been turned on since.
         wanted: list[PyTree] = [variable.aval for variable in self.program.code.jaxpr.invars]
         pairs = zip(given, wanted, strict=True)
@@ -80,11 +80,11 @@ class Recorded:
 class RecordGuard:
     """Holds the program that a JAX class's `apply` traced to when it was certified."""
 
-    def __init__(self, member: ModelClass, params: PyTree, probes: np.ndarray) -> None:
-        self.probes, row_shape = probes, probes.shape[1:]
+    def __init__(self, member: ModelClass, params: PyTree, probes: PyTree) -> None:
+        self.probes = probes
         self.reference = None if is_traced(member, params) else (member, params)
         self.expected: np.ndarray | None = None
-        program, again = (_record_apply(member, params, row_shape) for _ in range(2))
+        program, again = (_record_apply(member, params, probes) for _ in range(2))
         # A function that closes over a tracer cannot outlive the transformation that made it.
         self.program = None if is_traced(program) else program
         self.fingerprint = self.program and program.fingerprint()
@@ -98,7 +98,7 @@ class RecordGuard:
         """The class, or a stand-in for it, as it was certified."""
         if self.program is None and self.reference is not None and self.expected is not None:
             with jax.ensure_compile_time_eval():
-                program = _record_apply(*self.reference, self.probes.shape[1:])
+                program = _record_apply(*self.reference, self.probes)
                 if not same_behaviour(self._probe(program), self.expected):
                     raise changed_error(name)
             self.program = program
@@ -257,6 +257,19 @@ def guards_for_loss(loss: Loss | None) -> tuple[Guard, ...]:
     return (DecodeGuard(loss),) if loss is not None and is_own and not is_traced(loss) else ()
 
 
+def freeze(
+    member: ModelClass, params: PyTree, data: Data, loss: Loss, *, row_by_row: bool
+) -> Guard | None:
+    """Tie a model to what it computes now, or raise if that is no function of one row.
+
+    It takes the arguments of `guard_for`.
+    """
+    guard = guard_for(member, params, data, loss, row_by_row=row_by_row)
+    for witness in single_guards([guard], WitnessGuard):
+        witness.refuse_batch_dependence(data, loss)
+    return guard
+
+
 def guard_for(
     member: ModelClass, params: PyTree, data: Data, loss: Loss, *, row_by_row: bool
 ) -> Guard | None:
@@ -287,9 +300,7 @@ def guard_for(
     if not on_host(member) or (row_by_row and not isinstance(member, Wrapper)):
         if not holds_users_code((member, params)):
             return None
-        guard = RecordGuard(
-            member, params, np.concatenate([probe_rows(x.shape[1:]), rows_spread_over(x)])
-        )
+        guard = RecordGuard(member, params, joined_rows(probe_rows(x), rows_spread_over(x)))
         # A record says that a callback is made, and nothing of what it computes.
         if guard.program is None or not _calls_python(guard.program.code.jaxpr):
             return guard
@@ -321,7 +332,7 @@ def _own_arrays(member: ModelClass) -> list[Array]:
     return [] if on_host(member) else [*filter(is_traceable, jax.tree.leaves(member))]
 
 
-def _record_apply(member: ModelClass, params: PyTree, row_shape: tuple[int, ...]) -> Program:
+def _record_apply(member: ModelClass, params: PyTree, form: PyTree) -> Program:
     leaves, structure = jax.tree.flatten(member)
 
     def apply(own_arrays: list[jax.Array], packed: PyTree, row: jax.Array) -> jax.Array:
@@ -331,5 +342,4 @@ def _record_apply(member: ModelClass, params: PyTree, row_shape: tuple[int, ...]
         with full_precision():
             return jnp.asarray(rebuilt.apply(unpack(packed), row))
 
-    row = jax.ShapeDtypeStruct((1, *row_shape), float_dtype())
-    return record(apply, _own_arrays(member), pack(params), row)[0]
+    return record(apply, _own_arrays(member), pack(params), shape_of(form, 1))[0]

@@ -13,7 +13,6 @@ from boundjax._numerics.keys import library_key
 from boundjax._numerics.messages import printable
 from boundjax._numerics.pytrees import PyTree, RawInput, is_traced, pytree, static
 from boundjax._numerics.requirements import enforce
-from boundjax._results.files.tree import RENAMED_FIELDS
 from boundjax._results.guards import Guard, as_certified
 from boundjax._results.privacy import without_values
 from boundjax._results.selection import Selection, entry
@@ -213,9 +212,6 @@ class Posterior:
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_errors": tuple(map(without_values, self._errors))}
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update({RENAMED_FIELDS.get(name, name): value for name, value in state.items()})
 
     def __repr__(self) -> str:
         return str(self)

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Collection
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -10,14 +11,17 @@ import numpy as np
 from boundjax._contracts.capabilities import on_host, uses_floats
 from boundjax._numerics.compiling import holds_users_code
 from boundjax._numerics.packing import is_array, is_key
-from boundjax._numerics.pytrees import PyTree
+from boundjax._numerics.pytrees import Array, PyTree
+from boundjax._results.record import Record
 
 # A class with less posterior weight than this has no effect on an average in float32.
 _NEGLIGIBLE = 2.0**-30
 _FEWEST_ROWS = 16
 
+Result = TypeVar("Result", bound=Record)
 
-def losers_with_rows(result: PyTree) -> list[int]:
+
+def losers_with_rows(result: Record) -> list[int]:
     """The classes whose models hold rows, and serve neither `predict` nor the posterior's."""
     posterior = result.posterior
     return [
@@ -29,29 +33,33 @@ def losers_with_rows(result: PyTree) -> list[int]:
     ]
 
 
-def _holds_rows(result: PyTree, member: PyTree, params: PyTree) -> bool:
+def _holds_rows(result: Record, member: PyTree, params: PyTree) -> bool:
     leaves = jax.tree.leaves_with_path((member, params))
     if any("['centres']" in jax.tree_util.keystr(path) for path, _ in leaves):
         return True
     if not (holds_users_code((member, params)) and uses_floats(member)):
         return False
     # The user's own model may keep the rows as they are, or keep something for each of them.
-    row_shape, counted = result._features.row_shape, np.size(result.certifying_rows)
+    counted = np.size(result.certifying_rows)  # type: ignore[arg-type]
     counts = {counted, (result.total_rows or 0) - counted} - set(range(_FEWEST_ROWS))
     held = params if on_host(member) else (member, params)
     return any(
-        not counts.isdisjoint(leaf.shape)
-        or (
-            leaf.shape[-len(row_shape) :] == row_shape
-            and leaf.size
-            and result._seen.holds_any(np.reshape(leaf, (-1, *row_shape)))
-        )
+        not counts.isdisjoint(leaf.shape) or _could_be_rows(result, leaf)
         for leaf in jax.tree.leaves(held)
         if is_array(leaf) and not is_key(leaf)
     )
 
 
-def without_models(result: PyTree, positions: Collection[int]) -> PyTree:
+def _could_be_rows(result: Record, leaf: Array) -> bool:
+    if (row_shape := result._features.row_shape) is None:
+        # Only whole rows have fingerprints, so any table in the shape of one array of x is suspect.
+        parts = jax.tree.leaves(result._features.layout)
+        return any(leaf.ndim > 1 and leaf.shape[1:] == part.shape[1:] for part in parts)
+    has_shape = leaf.size > 0 and leaf.shape[-len(row_shape) :] == row_shape
+    return has_shape and result._seen.holds_any(np.reshape(leaf, (-1, *row_shape)))
+
+
+def without_models(result: Result, positions: Collection[int]) -> Result:
     """The result with the lines of these classes still in its table, but with no more of them."""
 
     def kept(each: tuple[PyTree, ...]) -> tuple[PyTree, ...]:

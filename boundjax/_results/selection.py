@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from boundjax._contracts.capabilities import can
 from boundjax._contracts.clipping import hidden_losses
 from boundjax._contracts.outputs import (
     Reading,
@@ -19,12 +20,10 @@ from boundjax._contracts.outputs import (
     outputs_of,
     read_outputs,
 )
-from boundjax._contracts.protocols import ModelClass
+from boundjax._contracts.protocols import HasInnerValues, ModelClass
 from boundjax._data.arrays import unpack_pair
 from boundjax._data.extras import measured, refuse_mask
-from boundjax._data.features import Features
-from boundjax._data.seen import SeenRows
-from boundjax._data.tables import in_column_order
+from boundjax._data.layouts import as_rows
 from boundjax._data.targets import encoded
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.messages import printable
@@ -36,7 +35,6 @@ from boundjax._numerics.pytrees import (
     Scalar,
     is_traced,
     pytree,
-    static,
 )
 from boundjax._numerics.requirements import enforce, one_of, positive
 from boundjax._results.candidates import compare_candidates
@@ -46,26 +44,25 @@ from boundjax._results.files.saving import write_selection
 from boundjax._results.guards import (
     Guard,
     WitnessGuard,
-    as_certified,
     guards_for_loss,
     single_guards,
 )
 from boundjax._results.privacy import without_values
+from boundjax._results.probabilities import has_probabilities, probabilities
+from boundjax._results.record import Record
 from boundjax._results.summary import summarised
 from boundjax._results.table import as_frame, as_html, as_text
 from boundjax._results.transfer import certify_other, read_other_groups, refuse_without_triangle
 from boundjax.bounds import Certificate, Status, claim_of
 from boundjax.losses import ClippedLoss, Loss
-from boundjax.measures import Measure, Subgroup
+from boundjax.measures import Subgroup
 
 if TYPE_CHECKING:
     import pandas
 
-    from boundjax._results.posterior import Posterior
-
 
 @pytree
-class Selection:
+class Selection(Record):
     """The chosen model, its certificate, and how every class did. Print it for a table.
 
     Attributes:
@@ -92,29 +89,6 @@ class Selection:
     >>> result.name, result.predict([0.1, 0.9]).tolist(), round(float(result.bound), 2)
     ('Finite(3 models)', [False, True], 0.17)
     """
-
-    index: jax.Array
-    certificate: Certificate
-    certificates: Certificate
-    weights: jax.Array
-    classes: tuple[ModelClass, ...]
-    fits: tuple[PyTree, ...]
-    loss: Loss | None
-    posterior: "Posterior | None"
-    names: tuple[str, ...] = static()
-    method: str = static()
-    _errors: tuple[str | None, ...] = static()
-    _features: Features = static()
-    _guards: tuple[Guard | None, ...] = static(default=())
-    certifying_rows: Array | None = None
-    total_rows: int | None = static(default=None)
-    notes: tuple[str, ...] = static(default=())
-    cv_risks: Array | None = None
-    _losses: Array | None = None
-    _measure: Measure | None = None
-    criterion: Array | None = None
-    _rule: str | None = static(default=None)
-    _seen: SeenRows = static(default=SeenRows())
 
     @property
     def bound(self) -> jax.Array:
@@ -157,16 +131,6 @@ class Selection:
         # The containers are new, so that training on from here leaves the certified model alone.
         return unpack(jax.tree.map(lambda leaf: leaf, self._chosen(self.fits, "params")))
 
-    @property
-    def failures(self) -> dict[str, str]:
-        """Why each class that has no certificate has none, by its name."""
-        statuses = np.asarray(self.certificates.status).tolist()
-        return {
-            name: error or Status(status).explanation
-            for name, error, status in zip(self.names, self._errors, statuses, strict=True)
-            if status != Status.OK
-        }
-
     def predict(self, x: RawInput) -> RawInput:
         """Predict with the chosen model: labels in the form that y had, or clipped values.
 
@@ -179,6 +143,31 @@ class Selection:
     def outputs(self, x: RawInput) -> jax.Array:
         """The chosen model's scores or values, before the loss decodes them."""
         return self._run(x, lambda outputs: outputs)
+
+    def predict_proba(self, x: RawInput) -> RawInput:
+        """The chosen classifier's probability of each label, in the order of `loss.labels`.
+
+        For tags, it is the probability of each tag. The certificate covers these numbers only if
+        the loss is on probabilities, as `Brier` is.
+
+        Raises:
+            ValueError: If the model predicts values, or only labels or margins, as a tree does.
+
+        >>> x = np.linspace(-1, 1, 200)
+        >>> bj.select([bj.Logistic(0.1)], (x, x > 0)).predict_proba([-1, 1]).round(1).tolist()
+        [[1.0, 0.0], [0.0, 1.0]]
+        """
+        self._require_models()
+        loss = cast(Loss, self.loss)
+        positions = range(len(self.fits)) if is_traced(self.index) else [int(self.index)]
+        for position in positions:
+            if not has_probabilities(self.classes[position], self.fits[position], loss):
+                raise ValueError(
+                    f"{printable(self.names[position])} gives no probabilities. Use `predict` or "
+                    "`outputs`, or select among classifiers that do, such as bj.Logistic."
+                )
+        chances = probabilities(loss, self._scores(x))
+        return chances if is_traced(chances) else np.asarray(chances)
 
     def log_odds(self, x: RawInput, label: RawInput) -> jax.Array:
         """The chosen classifier's log odds of one label. It is the score that `AUC` certifies."""
@@ -283,8 +272,9 @@ class Selection:
                 "Use bj.certify_predictions on labelled rows that neither model has seen."
             )
         refuse_without_triangle(loss := cast(Loss, self.loss))
+        x = as_rows(x, has_parts=self._features.has_parts)
         outputs, groups = self.outputs(x), read_other_groups(self.certificate, groups, x)
-        counted = self._seen.new_among(in_column_order(x, self._features.columns), groups)
+        counted = self._seen.new_among(self._features.in_order(x), groups)
         return certify_other(self.certificate, loss, outputs, predict, x, delta, groups, counted)
 
     def simplest(self, tolerance: float, *, by: str = "empirical") -> "Selection":
@@ -435,6 +425,15 @@ class Selection:
         branches = [functools.partial(run, position) for position in fitted]
         return jax.lax.switch(jnp.searchsorted(jnp.array(fitted), self.index), branches)
 
+    def _scores(self, x: RawInput) -> jax.Array:
+        """The outputs, or the scores behind them, as a `Learner`'s may only mark its label."""
+        if not is_traced(self.index) and can(self.model_class, HasInnerValues):
+            member, rows = self._class_and_rows(int(self.index), x)
+            if can(member, HasInnerValues):
+                own = member.inner_scores(self.params, rows)
+                return self.outputs(x) if own is None else own
+        return self.outputs(x)
+
     def _class_and_rows(self, position: int, x: RawInput) -> tuple[ModelClass, RawInput]:
         """A class as it was certified, and x as it takes it. Every prediction starts here."""
         member = self._certified_class(position)
@@ -442,9 +441,6 @@ class Selection:
             for guard in single_guards(self._guards[position : position + 1], WitnessGuard):
                 guard.refuse_coarser_floats(x)
         return member, self._features.for_class(self.classes[position], x)
-
-    def _certified_class(self, position: int) -> ModelClass:
-        return as_certified(self._guards, position, self.classes[position], self.names[position])
 
 
 def entry(certificates: Certificate, index: jax.Array) -> Certificate:

@@ -1,23 +1,21 @@
 """A selection in plain Python values, for its table and its plot."""
 
 import dataclasses
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from boundjax._numerics.messages import printable
+from boundjax._results.record import Record
 from boundjax._results.table import Row, Summary
 from boundjax.bounds import claim_of, mirrored, theorem_name
 from boundjax.losses import risk_name
 
-if TYPE_CHECKING:
-    from boundjax._results.selection import Selection
 
-
-def summarised(result: "Selection") -> Summary:
+def summarised(result: Record) -> Summary:
     failures = result.failures
     columns = (
-        np.asarray(c).tolist() for c in (result.weights, result.empirical_risks, result.bounds)
+        np.asarray(c).tolist()
+        for c in (result.weights, result.certificates.empirical, result.certificates.bound)
     )
     shares = [None] * len(result.names)
     if result.posterior is not None:
@@ -60,7 +58,7 @@ def summarised(result: "Selection") -> Summary:
     )
 
 
-def _scores(result: "Selection") -> list[list[float]]:
+def _scores(result: Record) -> list[list[float]]:
     """For a score: each class's cross-validated and empirical values, and its lower bound."""
     each = result.certificates
     risks = (np.nan if result.cv_risks is None else result.cv_risks), each.empirical

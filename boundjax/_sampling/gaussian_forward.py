@@ -16,6 +16,7 @@ from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
 
 from boundjax._contracts.outputs import Apply
+from boundjax._numerics.pytrees import PyTree
 from boundjax._numerics.rounding import root
 from boundjax._numerics.settings import full_precision
 from boundjax._sampling.gaussian import Gaussian, draw_leaf, weight_leaves
@@ -55,16 +56,18 @@ class _Noise:
 
 
 def sampled_forward(
-    apply: Apply, gaussian: Gaussian, row: jax.Array
+    apply: Apply, gaussian: Gaussian, row: PyTree
 ) -> Callable[[jax.Array, jax.Array], jax.Array]:
     """`forward(key, row)`, distributed as `apply(gaussian.sample(key), row[None])`."""
     leaves = weight_leaves(gaussian)
     means = jax.tree.unflatten(jax.tree.structure(gaussian.mean), [mean for mean, _ in leaves])
     with full_precision():
-        program = jax.make_jaxpr(lambda *inputs: jnp.asarray(apply(*inputs)))(means, row[None])
+        program = jax.make_jaxpr(lambda *inputs: jnp.asarray(apply(*inputs)))(means, _batch(row))
 
-    def run(noise: _Noise, row: jax.Array) -> jax.Array:
-        (outputs,) = _evaluate(program, [*map(_Undrawn._make, leaves), row[None]], noise)
+    def run(noise: _Noise, row: PyTree) -> jax.Array:
+        (outputs,) = _evaluate(
+            program, [*map(_Undrawn._make, leaves), *jax.tree.leaves(_batch(row))], noise
+        )
         return noise.drawn(outputs)
 
     rehearsal = _Noise()
@@ -162,3 +165,7 @@ def _bind(equation: JaxprEqn, operands: Sequence[jax.Array]) -> list[jax.Array]:
     primitive = equation.primitive
     results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
     return results if primitive.multiple_results else [results]
+
+
+def _batch(row: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[None], row)

@@ -38,6 +38,7 @@ from boundjax._methods.holdout import Holdout
 from boundjax._numerics.messages import printable, warn
 from boundjax._numerics.pytrees import RawInput
 from boundjax._numerics.requirements import enforce, whole
+from boundjax._results.files.migrations import migrated_search
 from boundjax._results.selection import Selection
 from boundjax._sklearn import grid
 from boundjax._sklearn.columns import cv_results
@@ -399,17 +400,7 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         return with_winner_only(super().__getstate__())
 
     def __setstate__(self, state: dict[str, RawInput]) -> None:
-        super().__setstate__(state)
-        result = state.get("selection_")
-        if result is not None and getattr(result._measure, "reads", None) == "scores":
-            # A released search certified the scores of `ranks`, which its classes did not know.
-            classes = (
-                each
-                if each is None or "ranks" in vars(each)
-                else dataclasses.replace(each, ranks=True)
-                for each in result.classes
-            )
-            self.selection_ = dataclasses.replace(result, classes=tuple(classes))
+        super().__setstate__(migrated_search(state))
 
     def __sklearn_tags__(self) -> RawInput:
         tags, inner = super().__sklearn_tags__(), copy.deepcopy(get_tags(self._typical()))

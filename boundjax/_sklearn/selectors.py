@@ -11,9 +11,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from boundjax import families
 from boundjax._api.select import select
 from boundjax._classes.learner import as_model_class
-from boundjax._contracts.capabilities import can, takes_raw_rows
+from boundjax._contracts.capabilities import takes_raw_rows
 from boundjax._contracts.family import as_family
-from boundjax._contracts.protocols import HasInnerValues
 from boundjax._data.extras import Scoring, refuse_misaligned
 from boundjax._data.layouts import holds_parts
 from boundjax._data.tables import as_table
@@ -187,16 +186,10 @@ class CertifiedClassifier(ClassifierMixin, _Selector):
     def _scores(self, X: RawInput) -> np.ndarray:
         """A column for each of `classes_`, even one that was only among the certifying rows."""
         check_is_fitted(self, "selection_")
-        result, X = self.selection_, self._checked(X, reset=False)
-        (member, rows), loss = result._class_and_rows(self.best_index_, X), result.loss
+        loss = self.selection_.loss
         assert loss is not None and loss.labels is not None
-        own = None
-        if can(member, HasInnerValues):
-            # Under the 0-1 loss, a Learner's outputs only mark the label that it predicts.
-            own = member.inner_scores(result.params, rows)
-        if own is None:
-            own = np.asarray(result.outputs(X))
-            own = own.astype(np.promote_types(own.dtype, np.float32)).reshape(len(own), -1)
+        own = np.asarray(self.selection_._scores(self._checked(X, reset=False)))
+        own = own.astype(np.promote_types(own.dtype, np.float32)).reshape(len(own), -1)
         if loss.has_tags:
             return own
         if own.shape[1] == 1:

@@ -1,5 +1,6 @@
 """What was written against a release, or saved with one, still works."""
 
+import io
 import json
 import pickle
 import re
@@ -29,6 +30,19 @@ pytestmark = pytest.mark.filterwarnings("ignore:Trying to unpickle")
 def saved(release, name):
     with zipfile.ZipFile(HERE / release / "saved.zip") as archive:
         return archive.read(name)
+
+
+class Strict(pickle.Unpickler):
+    """It opens only what would survive a move of our private code."""
+
+    def find_class(self, module, name):
+        is_private = module.startswith("boundjax") and "._" in f"{module}.{name}"
+        assert not is_private or (module, name) == ("boundjax._pickles", "restore"), (module, name)
+        return super().find_class(module, name)
+
+
+def pickled_again(value):
+    return Strict(io.BytesIO(pickle.dumps(value))).load()
 
 
 def assert_same(found, expected):
@@ -62,7 +76,7 @@ def test_a_released_file_loads(release, name):
 def test_a_released_pickle_opens_and_can_be_pickled_again(release, name):
     opened = pickle.loads(saved(release, f"{name}.pickle"))
     assert_same(observed(opened), EXPECTED[release][name])
-    assert_same(observed(pickle.loads(pickle.dumps(opened))), EXPECTED[release][name])
+    assert_same(observed(pickled_again(opened)), EXPECTED[release][name])
     assert str(opened)
 
 
@@ -76,7 +90,15 @@ def test_a_released_certificate_is_read_from_json(name):
 def test_the_other_public_objects_unpickle(release, count):
     released = pickle.loads(saved(release, "parts.pickle"))
     for old, new in zip(released, make_release.parts()[:count], strict=True):
-        assert type(old) is type(new) and repr(old) == repr(new)
+        assert type(old) is type(new) and repr(old) == repr(new) == repr(pickled_again(new))
+
+
+def test_a_pickle_of_a_newer_version_is_refused(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("boundjax._pickles.VERSION", 99)
+        newer = pickle.dumps(bj.certify([True, False]))
+    with pytest.raises(ValueError, match="Upgrade boundjax"):
+        pickle.loads(newer)
 
 
 @pytest.mark.parametrize("release", RELEASES)

@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 
 from boundjax._numerics.pytrees import PyTree
+from boundjax._results.files.schema import VERSION
 
 FORMAT = "boundjax.selection"
-VERSION = 1
 
 _DOCUMENT = "selection.json"
 _READ_HEADER = {

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from boundjax._numerics.pytrees import PyTree
 from boundjax._numerics.requirements import enforce, one_of
@@ -11,12 +10,10 @@ from boundjax._results.files import supplied
 from boundjax._results.files.archive import write_archive
 from boundjax._results.files.tree import Encoder, foreign_parts
 from boundjax._results.privacy import losers_with_rows, without_models
-
-if TYPE_CHECKING:
-    from boundjax._results.selection import Selection
+from boundjax._results.record import Record
 
 
-def write_selection(result: "Selection", path: str | os.PathLike[str], models: str) -> None:
+def write_selection(result: Record, path: str | os.PathLike[str], models: str) -> None:
     enforce([one_of("models", models, ("auto", "all"))])
     types = [supplied.type_name(member) for member in result.classes]
     result = without_models(result, () if models == "all" else losers_with_rows(result))

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -17,19 +16,19 @@ from boundjax._numerics.labels import Labels
 from boundjax._numerics.packing import pack
 from boundjax._numerics.pytrees import Array, PyTree, RawInput
 from boundjax._numerics.settings import float_dtype
-from boundjax._results.files.tree import Mismatch, Unsavable, foreign_parts, own_name
+from boundjax._numerics.trees import length_of
+from boundjax._results.files.schema import own_name
+from boundjax._results.files.tree import Mismatch, Unsavable, foreign_parts
 from boundjax._results.guards import RecordGuard, single_guards
 from boundjax._results.probes import probe_rows, same_behaviour
+from boundjax._results.record import Record
 from boundjax.losses import Loss
-
-if TYPE_CHECKING:
-    from boundjax._results.selection import Selection
 
 # These are part of the file format.
 _LOSS_KEYS = {"f": "the loss on f", "i": "the loss on i"}
 
 
-def suppliable_parts(result: "Selection") -> dict[str, PyTree]:
+def suppliable_parts(result: Record) -> dict[str, PyTree]:
     """The foreign parts of a result that its family and its loss can provide again, by place."""
     if (preprocess := result._features.preprocess) is not None:
         raise Unsavable(f"a fitted preprocessor ({type(preprocess).__name__})")
@@ -59,7 +58,7 @@ def _parts_of_model(member: ModelClass, fit: PyTree, place: str) -> Iterator[tup
 
 
 def model_templates(
-    member: ModelClass, loss: Loss, x_shape: tuple[int, ...], place: str, wanted: list[str]
+    member: ModelClass, loss: Loss, x: PyTree, place: str, wanted: list[str]
 ) -> Iterator[tuple[str, PyTree]]:
     """The foreign parts of a shaped class's models, where any of the `wanted` places needs them."""
 
@@ -68,13 +67,13 @@ def model_templates(
 
     if not can(member, HasParts):
         if is_wanted(place):
-            yield from foreign_parts(fit_template(member, loss, x_shape), place)
+            yield from foreign_parts(fit_template(member, loss, x), place)
         return
     for source, inner in enumerate(member.member_classes()):
         if is_wanted(f"{place}.{source}"):
-            shaped = class_template(inner, loss, x_shape)
+            shaped = class_template(inner, loss, x)
             yield from foreign_parts(shaped, f"{place}.{source}.class")
-            yield from model_templates(shaped, loss, x_shape, f"{place}.{source}.fit", wanted)
+            yield from model_templates(shaped, loss, x, f"{place}.{source}.fit", wanted)
 
 
 def type_name(value: object) -> str:
@@ -111,26 +110,25 @@ def loss_template(
     return with_shape(dataclasses.replace(loss, labels=labels), target_shape)
 
 
-def class_template(member: ModelClass, loss: Loss, x_shape: tuple[int, ...]) -> PyTree:
+def class_template(member: ModelClass, loss: Loss, x: PyTree) -> PyTree:
     """A class with the structure that shaping gave it. Nothing is computed."""
     if on_host(member) or not can(member, Shapeable):
         return member
-    return _structure_from(member.shape, loss, x_shape)
+    return _structure_from(member.shape, loss, x)
 
 
-def fit_template(member: ModelClass, loss: Loss, x_shape: tuple[int, ...]) -> PyTree:
+def fit_template(member: ModelClass, loss: Loss, x: PyTree) -> PyTree:
     """A model with the structure that fitting gave it. Nothing is computed."""
-    return _structure_from(lambda data, **given: pack(member.fit(data, **given)), loss, x_shape)
+    return _structure_from(lambda data, **given: pack(member.fit(data, **given)), loss, x)
 
 
-def _structure_from(method: Callable[..., PyTree], loss: Loss, x_shape: tuple[int, ...]) -> PyTree:
+def _structure_from(method: Callable[..., PyTree], loss: Loss, x: PyTree) -> PyTree:
     def run(x: jax.Array, y: jax.Array, key: jax.Array) -> PyTree:
         return method((x, y), loss=loss, key=key)
 
-    x = jax.ShapeDtypeStruct(x_shape, float_dtype())
     for dtype in _target_dtypes(loss):
         try:
-            y = jax.ShapeDtypeStruct((x_shape[0], *loss.target_shape), dtype)
+            y = jax.ShapeDtypeStruct((len(jax.tree.leaves(x)[0]), *loss.target_shape), dtype)
             return jax.eval_shape(run, x, y, jax.random.key(0))
         except Exception as error:
             failure = error
@@ -142,22 +140,20 @@ def _target_dtypes(loss: Loss) -> list[np.dtype]:
     return [np.dtype(np.int32)] if loss.labels is not None else [float_dtype(), np.dtype(np.int32)]
 
 
-def probes_in_range(result: "Selection") -> np.ndarray | None:
+def probes_in_range(result: Record) -> PyTree:
     """The made-up rows that span the certifying rows' range, if any class has recorded code."""
     records = single_guards(result._guards, RecordGuard)
-    return next((np.split(guard.probes, 2)[1] for guard in records), None)
+    return jax.tree.map(lambda leaf: np.split(leaf, 2)[1], records[0].probes) if records else None
 
 
-def behaviour(
-    result: "Selection", places: list[str], x: np.ndarray | None = None
-) -> dict[str, np.ndarray]:
+def behaviour(result: Record, places: list[str], x: PyTree = None) -> dict[str, np.ndarray]:
     """What the loss and each model that needs a supplied part do on x, or on some fixed rows.
 
     Names and source code change harmlessly; what a function computes must not.
     """
-    if result._features.row_shape is None or not places:
+    if result._features.form is None or not places:
         return {}
-    x, loss = probe_rows(result._features.row_shape) if x is None else x, result.loss
+    x, loss = probe_rows(result._features.form) if x is None else x, result.loss
     assert loss is not None
     found = {}
     for position, (member, fit) in enumerate(zip(result.classes, result.fits, strict=True)):
@@ -167,7 +163,7 @@ def behaviour(
                 outputs_of, result._certified_class(position), fit, x
             )
     if any(place.startswith("loss") for place in places):
-        y = np.resize(np.arange(label_total(loss)), (len(x), *loss.target_shape))
+        y = np.resize(np.arange(label_total(loss)), (length_of(x), *loss.target_shape))
         outputs = _attempt(
             outputs_of,
             result._certified_class(int(result.index)),

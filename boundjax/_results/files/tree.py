@@ -1,11 +1,5 @@
-"""Values as JSON nodes and arrays, and back. docs/results.md describes the nodes.
+"""Values as JSON nodes and arrays, and back. docs/results.md describes the nodes."""
 
-Files of version 1 must load for ever, so the names of the types here and of their fields are
-fixed. A field may be added if it has a default, which older files then take.
-"""
-
-import dataclasses
-import functools
 import hashlib
 import math
 from collections.abc import Hashable, Iterator
@@ -15,54 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boundjax._classes.blends.blend import Part, Stages
-from boundjax._classes.polynomial import Polynomial
-from boundjax._data.features import Features
-from boundjax._numerics.exports import PUBLIC_TYPES
 from boundjax._numerics.labels import Labels
 from boundjax._numerics.pytrees import PyTree
 from boundjax._results.files.archive import Unreadable
-from boundjax._sampling.scored import ScoredParticles
-from boundjax.bounds import Claim
-from boundjax.losses import ScoredZeroOne
+from boundjax._results.files.schema import field_names, own_name, own_types
 
 Node = Any
 """A value as JSON holds it."""
 
-_PRIVATE_TYPES = {
-    "Claim": Claim,
-    "Features": Features,
-    "Labels": Labels,
-    "Ledger": ScoredParticles,
-    "Part": Part,
-    "Polynomial": Polynomial,
-    "ScoredZeroOne": ScoredZeroOne,
-    "Stages": Stages,
-}
-RENAMED_FIELDS = {"_ledger": "_scored"}
-"""The names that fields have in saved files and released pickles, and their names today."""
 # A file's guards are made again when it is loaded, and it holds nothing of the rows.
 _UNSAVED_FIELDS = ("_guards", "witness", "_seen")
 # NumPy's format has no name for these, so they are stored as their bits.
 _NARROW_FLOATS = {"bfloat16": jnp.bfloat16}
-
-
-@functools.cache
-def own_types() -> dict[str, type]:
-    """All that a file can ask to have built: the public dataclasses, and a few of their parts."""
-    return _PRIVATE_TYPES | {
-        name: kind
-        for name, kind in PUBLIC_TYPES.items()
-        if dataclasses.is_dataclass(kind)
-        and kind.__module__
-        in ("boundjax", "boundjax.bounds", "boundjax.losses", "boundjax.measures")
-        and name != "Learner"
-    }
-
-
-def own_name(value: PyTree) -> str | None:
-    """The name under which the type of `value` is saved, if it is one of boundjax's."""
-    return next((name for name, kind in own_types().items() if type(value) is kind), None)
 
 
 def foreign_parts(value: PyTree, place: str) -> Iterator[tuple[str, PyTree]]:
@@ -223,10 +181,7 @@ def _is_data(value: PyTree) -> bool:
 
 
 def _field_names(kind: type) -> dict[str, str]:
-    """Each field's name in a file, which never says whether it is private, and in Python."""
-    saved_as = {new: old for old, new in RENAMED_FIELDS.items()}
-    names = (f.name for f in dataclasses.fields(kind) if f.init and f.name not in _UNSAVED_FIELDS)
-    return {saved_as.get(name, name).lstrip("_"): name for name in names}
+    return {key: name for key, name in field_names(kind).items() if name not in _UNSAVED_FIELDS}
 
 
 def _children(value: PyTree) -> dict[Hashable, PyTree] | None:
