@@ -27,7 +27,7 @@ NEWER_PYTHON ?= python3.12
 # Each dependency at the lowest version that pyproject.toml allows.
 FLOORS = $(subst >=,==,$(shell sed -n '/^dependencies/,/^test/p' pyproject.toml | grep -o '[a-z-]*>=[0-9.]*'))
 
-.PHONY: demo quick test test-all gpu lint docs packaging matrix
+.PHONY: demo quick test gpu lint docs packaging matrix
 
 demo: $(VENV)/.sklearn
 	$(BIN)/python examples/demo.py
@@ -35,10 +35,9 @@ demo: $(VENV)/.sklearn
 quick: $(VENV)/.test
 	$(QUICK_COMPILE) $(PYTEST) $(QUICKEST)
 
-test: WHICH := -m "not slow"
-test test-all: $(VENV)/.test
-	$(PYTEST) $(WHICH) $(ARITHMETIC)
-	$(QUICK_COMPILE) $(PYTEST) $(WHICH) $(addprefix --ignore=,$(ARITHMETIC))
+test: $(VENV)/.test
+	$(PYTEST) $(ARITHMETIC)
+	$(QUICK_COMPILE) $(PYTEST) $(addprefix --ignore=,$(ARITHMETIC))
 
 gpu: $(if $(GPU_PYTHON),,$(VENV)/.$(if $(QUICK),test,gpu))
 	$(or $(GPU_PYTHON),$(BIN)/python) benchmarks/gpu.py --out $(OUT) $(if $(QUICK),--quick)
@@ -56,10 +55,10 @@ packaging:
 	PYTHON=$(PYTHON) bash .ci/packaging
 
 matrix:
-	$(MAKE) test-all PYTHON=$(OLDEST_PYTHON) VENV=.venv-oldest PINS="$(FLOORS)"
-	$(MAKE) test-all PYTHON=$(NEWER_PYTHON) VENV=.venv-0.11 PINS="jax==0.11.2"
+	$(MAKE) test PYTHON=$(OLDEST_PYTHON) VENV=.venv-oldest PINS="$(FLOORS)"
+	$(MAKE) test PYTHON=$(NEWER_PYTHON) VENV=.venv-0.11 PINS="jax==0.11.2"
 	rm -f .venv-newest/.test
-	$(MAKE) test-all PYTHON=$(NEWER_PYTHON) VENV=.venv-newest PINS="--upgrade jax"
+	$(MAKE) test PYTHON=$(NEWER_PYTHON) VENV=.venv-newest PINS="--upgrade jax"
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,7 +1,6 @@
 import gc
 import os
 from importlib.metadata import version
-from pathlib import Path
 
 import pytest
 
@@ -26,14 +25,6 @@ os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).st
 def brief_search(monkeypatch):
     """Shorten the search for a code. The certificate must hold for whichever code is found."""
     monkeypatch.setattr("boundjax._compression.search._MOST_ROUNDS", 99)
-
-
-def pytest_collection_modifyitems(items):
-    lines = Path(__file__).with_name("slow.txt").read_text("utf-8").splitlines()
-    slow = tuple(f"tests/{line}" for line in lines if not line.startswith("#"))
-    for item in items:
-        if item.nodeid.startswith(slow):
-            item.add_marker(pytest.mark.slow)
 
 
 def pytest_sessionfinish():

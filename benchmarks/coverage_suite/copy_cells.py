@@ -32,38 +32,48 @@ def copied_noise(originals: int, times: int):
     return sample
 
 
-def popular_row(rows: int, others: int | None):
-    """One row is 80% of the population, with a fair coin as its label. The rest are easy.
+# No cut and no line gets all four of these right.
+POPULAR = np.array([[1.5, 1.1, 0.7], [1.5, -1.1, -0.7], [1.5, 1.1, -0.7], [1.5, -1.1, 0.7]])
+POPULAR_LABELS = np.array([0, 0, 1, 1])
 
-    They are continuous, or else so many `others`, all of which a sample then holds.
-    """
+
+def easy_rows(rng, count):
+    x = rng.normal(size=(count, 3))
+    x[:, 0] += np.sign(x[:, 0])
+    return x
+
+
+def popular_rows(rows: int):
+    """Four hard rows are 80% of the population. The rest are continuous, and easy."""
 
     def sample(rng):
-        x = rng.normal(size=(rows, 3))
-        if others is not None:
-            x = np.random.default_rng(0).normal(size=(others, 3))[rng.integers(others, size=rows)]
-        x[:, 0] += np.sign(x[:, 0])
-        is_popular = rng.uniform(size=rows) < 0.8
-        x[is_popular] = [1.5, 0.1, 0.7]
-        return x, np.where(is_popular, rng.integers(2, size=rows), x[:, 0] > 0)
+        # The number of easy rows is fixed, so that every trial runs the same compiled programs.
+        x, which = easy_rows(rng, rows), rng.integers(4, size=rows)
+        which[rng.permutation(rows)[: rows // 5]] = 4
+        y, is_popular = 1 * (x[:, 0] > 0), which < 4
+        x[is_popular], y[is_popular] = POPULAR[which[is_popular]], POPULAR_LABELS[which[is_popular]]
+        return x, y
 
     return sample
 
 
-def cell(name, fault, sample, least_risk, family, method, loss):
+def popular_risk(result):
+    x = easy_rows(np.random.default_rng(0), 200)
+    losses = np.abs(result.predict(np.r_[POPULAR, x]) - np.r_[POPULAR_LABELS, x[:, 0] > 0])
+    return 0.8 * losses[:4].mean() + 0.2 * losses[4:].mean()
+
+
+def coins_risk(result):
+    return 0.5
+
+
+def cell(name, fault, sample, risk, family, method, loss):
     def certify(key):
         x, y = sample(np.random.default_rng(np.asarray(jax.random.key_data(key))))
         result = bj.select(family, (x, y), method=method, loss=loss, delta=DELTA, key=key)
-        # No model beats a fair coin, so only its losses on the easy rows need to be counted.
-        return [(result.certificate, least_risk + easy_risk(result) * (least_risk < 0.5))]
+        return [(result.certificate, risk(result))]
 
-    return certificate_cell(name, fault, certify, traceable=False)
-
-
-def easy_risk(result):
-    x = np.random.default_rng(0).normal(size=(200, 3))
-    x[:, 0] += np.sign(x[:, 0])
-    return 0.2 * np.abs(result.predict(x) - (x[:, 0] > 0)).mean()
+    return certificate_cell(name, fault, certify, traceable=False, least_trials=10)
 
 
 class Sign:
@@ -90,15 +100,15 @@ CELLS = [
         cell(f"{reading}: {name}", fault, sample, risk, [learner], method, Absolute(0, 1))
         for name, method in ON_HELD_ROWS.items()
         for reading, fault, sample, risk, learner in (
-            ("copies", COPIES_COUNTED, copied_noise(100, 2), 0.5, KNeighborsRegressor(1)),
-            ("real repeats", REPEATS_DROPPED, popular_row(800, None), 0.4, Sign()),
+            ("copies", COPIES_COUNTED, copied_noise(100, 2), coins_risk, KNeighborsRegressor(1)),
+            ("real repeats", REPEATS_DROPPED, popular_rows(800), popular_risk, Sign()),
         )
     ),
     cell(
         "copies: Progressive, whose later stages have few survivors",
         UNSCALED,
         copied_noise(200, 3),
-        0.5,
+        coins_risk,
         [KNeighborsRegressor(1)],
         bj.Progressive(stages=3),
         Absolute(0, 1),
@@ -107,8 +117,8 @@ CELLS = [
         cell(f"{reading}: {name}", fault, sample, risk, family, method, ZeroOne())
         for name, (family, method) in ON_TRAINING_ROWS.items()
         for reading, fault, sample, risk in (
-            ("copies", COPIES_COUNTED, copied_noise(30, 200), 0.5),
-            ("real repeats", REPEATS_DROPPED, popular_row(12_000, 200), 0.4),
+            ("copies", COPIES_COUNTED, copied_noise(30, 200), coins_risk),
+            ("real repeats", REPEATS_DROPPED, popular_rows(12_000), popular_risk),
         )
     ),
 ]

@@ -47,6 +47,7 @@ def certificate_cell(
     certify: Callable[[jax.Array], list[tuple[bj.Certificate, jax.Array]]],
     *,
     traceable: bool = True,
+    least_trials: int = 100,
 ) -> Cell:
     """The cell of a function from a key to pairs of a certificate, or a batch, and its true risk.
 
@@ -59,7 +60,7 @@ def certificate_cell(
         unsound = [fault.bound(each) for each in certificates]
         return (jnp.hstack(sound), jnp.hstack(risks)), (jnp.hstack(unsound), jnp.hstack(risks))
 
-    return Cell(name, fault.name, trial, traceable)
+    return Cell(name, fault.name, trial, traceable, least_trials=least_trials)
 
 
 @dataclasses.dataclass(frozen=True)

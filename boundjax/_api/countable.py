@@ -118,7 +118,7 @@ def select_countable(
         floors.append(penalty_alone(outcomes[-1].certificates))
         each = so_far.certificates
         status, values, least = np.asarray([each.status, each.bound, np.concatenate(floors)])
-        if so_far._rule == SCALED_RULE:
+        if so_far.rule == SCALED_RULE:
             values, least = np.asarray(
                 [so_far.criterion, so_far.criterion - each.empirical + each.low]
             )
@@ -152,7 +152,7 @@ def _joined(outcomes: list[Outcome], prior: priors.Prior, count: int) -> Outcome
         for outcome in outcomes
     ]
     certificates, criterion = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *arrays)
-    if (rule := outcomes[0]._rule) == SCALED_RULE:  # Its scale comes from the best class of all.
+    if (rule := outcomes[0].rule) == SCALED_RULE:  # Its scale comes from the best class of all.
         losses = np.concatenate([cast(Array, outcome._losses) for outcome in outcomes])[:count]
         criterion = scaled_criterion(certificates, losses, prior.weights(count))
     return Outcome(

@@ -18,7 +18,7 @@ def hidden_losses(loss: ClippedLoss, outputs: Array, y: Array) -> jax.Array:
 
 def is_clipped(loss: ClippedLoss, y: Array) -> Array:
     """Which rows have any target beyond its range."""
-    return ((y < loss.low) | (y > loss.high)).any(over_outputs(y))  # type: ignore[operator]
+    return ((y < loss.low) | (y > loss.high)).any(over_outputs(y))  # type: ignore[operator, return-value]
 
 
 @compiled()

@@ -152,14 +152,14 @@ def as_targets(
     if is_traced(held):
         return held
     if held.dtype.kind == "O":
-        gaps = np.array([_is_gap(value) for value in held.flat], bool)
+        gaps = np.array([_is_gap(value) for value in np.ravel(held)], bool)
     else:
         gaps = np.zeros(held.size, bool) if held.dtype.kind in "US" else ~np.isfinite(held)
     if gaps.any():
         raise ValueError(
             f"{name} has a gap, NaN or infinite value in row {gaps.argmax() // width}. {remedy}"
         )
-    if held.dtype.kind == "O" and not any(isinstance(value, str) for value in held.flat):
+    if held.dtype.kind == "O" and not any(isinstance(value, str) for value in np.ravel(held)):
         return np.array(held.tolist())
     return held
 

@@ -42,7 +42,7 @@ class Rows(tuple[jax.Array, jax.Array]):
     originals: np.ndarray | None = None
     together: Array | None = None
     positions: Array | None = None
-    real: Array | None = None
+    real: jax.Array | None = None
     counted: Array | None = None
 
     def __new__(cls, pair: Sequence[RawInput], **attributes: RawInput) -> Self:
@@ -111,7 +111,7 @@ class Rows(tuple[jax.Array, jax.Array]):
         return Rows(pair, real=np.int32(len(self.y)), counted=self.counted)
 
     @property
-    def size(self) -> int | Array:
+    def size(self) -> int | jax.Array:
         """The number of rows, without the padding."""
         return len(self.y) if self.real is None else self.real
 

@@ -66,7 +66,11 @@ def without_models(result: Result, positions: Collection[int]) -> Result:
         return tuple(None if place in positions else one for place, one in enumerate(each))
 
     errors = tuple(map(without_values, result._errors))
-    shared = {"classes": kept(result.classes), "_guards": kept(result._guards), "_errors": errors}
+    shared: dict[str, PyTree] = {
+        "classes": kept(result.classes),
+        "_guards": kept(result._guards),
+        "_errors": errors,
+    }
     posterior = result.posterior and dataclasses.replace(
         result.posterior, particles=kept(result.posterior.particles), **shared
     )

@@ -21,8 +21,8 @@ def probe_rows(form: PyTree) -> PyTree:
         # Unlike NumPy's newer generators, RandomState is promised never to change its stream.
         rows = np.random.RandomState(0).uniform(-1, 2, (*leaf.shape[1:], len(_PROBE_SCALES)))
         # Integers may be indices, of which only the least are sure to be valid.
-        rows = (rows * _PROBE_SCALES).astype(np.float32) if leaf.dtype.kind == "f" else rows > 0.5
-        return np.moveaxis(rows, -1, 0).astype(input_type(leaf))
+        made = (rows * _PROBE_SCALES).astype(np.float32) if leaf.dtype.kind == "f" else rows > 0.5
+        return np.moveaxis(made, -1, 0).astype(input_type(leaf))
 
     return jax.tree.map(like, form)
 

@@ -8,7 +8,7 @@ import scipy.stats
 
 from boundjax._data.split import Split
 from boundjax._data.tables import take_rows
-from boundjax._numerics.pytrees import RawInput
+from boundjax._numerics.pytrees import Array, RawInput
 from boundjax._numerics.status import Status
 from boundjax._results.selection import Selection
 from boundjax._sklearn.parallel import Trial
@@ -27,7 +27,7 @@ def cv_results(
     trials: Sequence[Trial],
     split: Split,
     criterion: np.ndarray,
-    counted: np.ndarray | None,
+    counted: Array | None,
 ) -> dict[str, RawInput]:
     sound = np.asarray(result.certificates.status) == Status.OK
     failed = np.nan if error_score == "raise" else error_score

@@ -4,6 +4,7 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from boundjax._numerics.rounding import as_float, round_down, round_up
 from boundjax.bounds._checks import within
@@ -41,7 +42,11 @@ def quantile(setting: Setting, share: jax.Array, rank: jax.Array, error: jax.Arr
     """The `error` of this `rank`, if the rank is high enough to bound the `share`-quantile."""
     # The shared checks want a finite range, so they see a stand-in for the true values.
     empirical = as_float(setting.given["empirical"])
-    stand_in = {"empirical": jnp.where(empirical >= 0, 0, jnp.nan), "low": 0.0, "high": 1.0}
+    stand_in: dict[str, ArrayLike] = {
+        "empirical": jnp.where(empirical >= 0, 0, jnp.nan),
+        "low": 0.0,
+        "high": 1.0,
+    }
     setting = check(**setting.given | stand_in).requiring(within("share", share))
     shown = {"empirical": jnp.where(empirical >= 0, empirical, jnp.inf), "high": as_float(jnp.inf)}
     setting = dataclasses.replace(setting, reported=setting.reported | shown)

@@ -137,7 +137,7 @@ def test_jax_classes_under_each_method(name, tmp_path):
         data = split(make, x)
         result = bj.select(JOBS[name], data, method=method, loss=ZeroOne())
         assert_predict_is_certified(result, *data.certify)
-    result.save(tmp_path / "result.bjx")
+    result.save(tmp_path / "result.bjx", models="all")
     assert_predict_is_certified(bj.load(tmp_path / "result.bjx", JOBS[name]), *data.certify)
 
 

@@ -15,7 +15,7 @@ from boundjax.losses import Ramp, Squared, ZeroOne
 def test_logistic_matches_scikit_learn_on_unscaled_data(load):
     x, y = load(return_X_y=True)
     penalties = (100.0, 1.0)
-    result = bj.select([bj.Logistic(p) for p in penalties], bj.Split((x, y), (x[:9], y[:9])))
+    result = bj.select([bj.Logistic(p) for p in penalties], bj.Split((x, y), (x[:9] + 1, y[:9])))
     for penalty, params in zip(penalties, result.fits, strict=True):
         peer = linear_model.LogisticRegression(C=1 / penalty, solver="newton-cholesky", tol=1e-10)
         expected = peer.fit(x, y).coef_.T.squeeze()

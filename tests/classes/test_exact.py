@@ -55,6 +55,7 @@ def check(model_class, data, losses, loss=ZeroOne(), tolerance=1e-6):  # noqa: B
     assert complexity.kind == "exact"
     np.testing.assert_allclose(complexity.suprema, expected, atol=tolerance)
 
+    data = bj.Split(None, data)  # A tree has been grown already, on other rows.
     result = bj.select([model_class], data, method=bj.SRM(DRAWS), loss=loss, key=KEY)
     assert result.certificate.empirical == pytest.approx(
         losses.mean(axis=1).min(), abs=tolerance + 1e-5

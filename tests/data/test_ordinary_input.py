@@ -94,6 +94,7 @@ def test_a_column_that_float32_flattens(missing):
 
 
 def test_preprocess_is_fitted_as_a_pipeline_fits_it():
+    pytest.importorskip("sklearn", "1.9")  # Before that, the encoder takes no splitter.
     x, encoder = np.c_[np.arange(len(Y)), X[:, 0]], TargetEncoder(cv=KFold(3))
     apart = bj.select([LogisticRegression()], (x, Y), preprocess=encoder)
     together = bj.select([make_pipeline(encoder, LogisticRegression())], (x, Y))

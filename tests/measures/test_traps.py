@@ -70,7 +70,7 @@ def test_series_in_another_order_are_refused():
 
 
 def test_sentences_keep_the_clipping_and_name_the_cap():
-    assert "clipped to [0, 1]" in certify_predictions(Y, Y + 5, Squared(0, 1)).sentence()
+    assert "clipped to [0, 51]" in certify_predictions(Y, Y + 5, Squared(0, 51)).sentence()
     weights = np.where(Y > 50, 2.0, 1000.0)
     recall = certify_predictions(Y > 50, Y > 51, measures.Recall(True), weights=weights)
     assert "weights cut to 2," in recall.sentence()
@@ -86,7 +86,7 @@ def test_an_auc_among_many_labels_is_that_of_the_log_odds():
 
 
 def test_a_score_bound_that_unclipped_targets_refute_is_withheld():
-    options = {"scoring": "neg_mean_squared_error", "loss": Squared(49.9, 50.1)}
+    options = {"scoring": "neg_mean_squared_error", "loss": Squared(0, 51)}
     assert np.isnan(CertifiedSearch(LinearRegression(), {}, **options).fit(X, Y).score_bound_)
 
 
@@ -133,7 +133,7 @@ def test_progressive_checks_convexity_and_spends_only_the_priors_total():
     assert part.bound > 1.5 * whole.bound and part.certificate.recompute() == part.bound
 
 
-def test_certifying_another_model_on_the_training_rows_warns():
+def test_certifying_another_model_on_the_training_rows_is_refused():
     result = bj.select([LinearRegression()], (X, Y))
-    with pytest.warns(UserWarning, match="rows that select was given"):
+    with pytest.raises(ValueError, match="were given to select"):
         result.certify_other(result.predict, X)

@@ -74,7 +74,11 @@ def test_a_released_file_loads(release, name):
     ("release", "name"), [(release, name) for release in RELEASES for name in EXPECTED[release]]
 )
 def test_a_released_pickle_opens_and_can_be_pickled_again(release, name):
-    opened = pickle.loads(saved(release, f"{name}.pickle"))
+    pickled = saved(release, f"{name}.pickle")
+    # scikit-learn does not promise to open its own estimators in an older version.
+    if b"_sklearn_version" in pickled:
+        pytest.importorskip("sklearn", "1.9")
+    opened = pickle.loads(pickled)
     assert_same(observed(opened), EXPECTED[release][name])
     assert_same(observed(pickled_again(opened)), EXPECTED[release][name])
     assert str(opened)

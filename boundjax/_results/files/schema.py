@@ -23,7 +23,7 @@ from boundjax.losses import ScoredZeroOne
 
 VERSION = 1
 
-_PRIVATE_TYPES = {
+_PRIVATE_TYPES: dict[str, type] = {
     "Claim": Claim,
     "Features": Features,
     "Labels": Labels,
@@ -34,7 +34,7 @@ _PRIVATE_TYPES = {
     "Stages": Stages,
 }
 # These hold code, or serve only beside it, so a file never has them.
-_ONLY_PICKLED = {
+_ONLY_PICKLED: dict[str, type] = {
     "DecodeGuard": DecodeGuard,
     "InverseSquare": type(priors.inverse_square),
     "Packed": Packed,
