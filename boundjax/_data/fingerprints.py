@@ -97,7 +97,9 @@ def in_single_precision(cells: Cells) -> Cells:
     with np.errstate(over="ignore"):
         rounded = cells.astype(np.float32)
     # Hashes of text need all their bits.
-    return rounded if scipy.sparse.issparse(cells) else np.where(abs(cells) < 2**79, rounded, cells)
+    return (
+        rounded if scipy.sparse.issparse(cells) else np.where(abs(cells) < 2.0**79, rounded, cells)
+    )
 
 
 def overlap(first: np.ndarray, second: np.ndarray) -> int:

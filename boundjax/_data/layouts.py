@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 import jax
 import numpy as np
+import scipy.sparse
 
 from boundjax._data.tables import as_array, as_table, row_count
 from boundjax._numerics.pytrees import Array, PyTree, RawInput, is_traced
@@ -17,14 +18,14 @@ def holds_parts(x: RawInput, y: RawInput) -> bool:
     """Whether x is several arrays. A tuple with an entry for each target holds rows instead."""
     if isinstance(x, tuple):
         return len(x) != row_count(y, "y") and not all(map(np.isscalar, x))
-    return isinstance(x, Mapping) or is_tree(x)
+    return _is_dict(x) or is_tree(x)
 
 
 def as_rows(x: RawInput, *, has_parts: bool) -> RawInput:
     """x in a container that cannot be misread: a tuple stays one only if it holds columns."""
     if isinstance(x, tuple) and not has_parts:
         return list(x)
-    if not (isinstance(x, Mapping | tuple) or is_tree(x)):
+    if not (isinstance(x, tuple) or _is_dict(x) or is_tree(x)):
         return x
     tree = jax.tree.map_with_path(
         _as_leaf,
@@ -36,6 +37,10 @@ def as_rows(x: RawInput, *, has_parts: bool) -> RawInput:
     if len(set(counts.values())) != 1:
         raise ValueError(f"Every array of x needs one entry a row, but their lengths are {counts}.")
     return tree
+
+
+def _is_dict(x: RawInput) -> bool:
+    return isinstance(x, Mapping) and not scipy.sparse.issparse(x)  # SciPy's `dok_array` is both.
 
 
 def _as_leaf(path: PyTree, part: RawInput) -> Array:

@@ -122,7 +122,7 @@ BAD = {
     "y has a gap.*row 7": {"data": (X, with_cell(Y, np.nan))},
     "y has a gap, NaN": {"data": (X, [*TEXT[1:], np.nan])},
     "mix types": {"data": (X, with_cell(Y, "cat"))},
-    "one-hot": {"data": (X, np.eye(2)[Y])},
+    "one-hot": {"data": (X, np.eye(2)[Y]), "loss": None},
     "fractional.*Squared": {"data": values()},
     "y holds text": {"data": (X, TEXT), "loss": Squared()},
     "Subtract a fixed offset": {"data": (X, 1e9 + Y), "loss": Squared()},

@@ -80,7 +80,7 @@ def test_the_penalty_is_its_formula_under_vmap():
 
     def penalty(w):
         options = {"complexity": "description", "n": 1000, "q": 0.5, "loss": Squared(0, 2)}
-        return bj.penalty(OWN, {"w": w, "b": 0.0}, (X, X[:, 0]), **options)
+        return bj.penalty(OWN, {"w": w, "b": 0.0}, (X, abs(X[:, 0])), **options)
 
     nats = np.array([0, np.log(21) + np.log(41)]) + np.log(40)
     np.testing.assert_allclose(jax.vmap(penalty)(weights), 4 * np.sqrt(nats / 2000), rtol=1e-5)

@@ -30,7 +30,7 @@ def table(rows):
     rng = np.random.default_rng(rows)
     x = rng.normal(size=(rows, 3)).astype(np.float32)
     y = x[:, 0] + 0.3 * rng.normal(size=rows) > 0
-    x[0], y[0] = 4.0, False
+    x[0], y[0] = 4 + rows / 1000, False
     return x, y
 
 

@@ -225,7 +225,7 @@ def test_text_and_steps_in_the_grid_reach_a_pipeline_and_survive_a_pickle():
         ({"cv": [(TRAIN, [199, -1])]}, "listed twice"),
         ({"cv": [(TRAIN, [159, 160])]}, "also a training row"),
         ({"cv": 1}, "leaves no rows"),
-        ({"refit": "f1"}, "least bound chooses"),
+        ({"refit": "f1"}, "validation chooses"),
         ({"error_score": "ignore"}, "error_score"),
         ({"param_grid": []}, "param_grid is empty"),
         ({"param_grid": {"colour": [1]}}, "Invalid parameter 'colour'"),
