@@ -10,6 +10,7 @@ from boundjax._api.compare import compare, difference
 from boundjax._api.compress import compress
 from boundjax._api.countable import select_countable
 from boundjax._api.loading import load
+from boundjax._api.local import local_objective
 from boundjax._api.matrices import rademacher_finite, rademacher_linear
 from boundjax._api.networks import certify_draw, certify_gaussian
 from boundjax._api.objective import certify_params, objective, penalty
@@ -34,6 +35,7 @@ from boundjax._classes.pruning import Pruning
 from boundjax._classes.ridge import Ridge
 from boundjax._classes.stumps import Stumps
 from boundjax._classes.tree import Tree
+from boundjax._classes.tuned import Tuned
 from boundjax._contracts.complexity import Complexity
 from boundjax._contracts.family import Family
 from boundjax._data.split import Split
@@ -88,6 +90,7 @@ __all__ = [
     "Status",
     "Stumps",
     "Tree",
+    "Tuned",
     "bounds",
     "certify",
     "certify_draw",
@@ -101,6 +104,7 @@ __all__ = [
     "families",
     "gibbs",
     "load",
+    "local_objective",
     "losses",
     "measures",
     "objective",

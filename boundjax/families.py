@@ -19,6 +19,7 @@ from boundjax._methods.method import Method
 from boundjax._methods.occam import Occam
 from boundjax._methods.srm import SRM
 from boundjax._numerics.exports import publish
+from boundjax.losses import Squared
 
 __all__ = ["classifiers", "histograms", "polynomials", "prunings", "regressors"]
 
@@ -41,7 +42,7 @@ def classifiers(method: Method = Holdout()) -> Family:  # noqa: B008
     >>> bj.families.classifiers().names
     ('logistic, strong penalty', 'logistic, weak penalty', 'kernel', 'network')
     """
-    if isinstance(method, SRM):
+    if isinstance(method, SRM) and method.inequality != "local":
         if method.inequality == "counting":
             return Family(Tree(leaves) for leaves in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32))
         return Family([Logistic(10.0, standardize=True), *prunings()])
@@ -76,7 +77,7 @@ def regressors(method: Method = Holdout()) -> Family:  # noqa: B008
     >>> bj.families.regressors().names
     ('ridge, strong penalty', 'ridge, weak penalty', 'kernel', 'network')
     """
-    if isinstance(method, SRM):
+    if isinstance(method, SRM) and not _is_local_for_values(method):
         return Family([Ridge(10.0, standardize=True), *prunings()])
     if isinstance(method, Occam):
         return Family(
@@ -148,6 +149,10 @@ def prunings(leaves: Iterable[int] | None = None, depth: int = 6) -> Family:
     """
     leaves = (2**level for level in range(depth + 1)) if leaves is None else leaves
     return Family(Pruning(count, depth) for count in leaves)
+
+
+def _is_local_for_values(method: SRM) -> bool:
+    return method._settled(Family([]), Squared(), grouped=False).inequality == "local"
 
 
 def _centred(members: Mapping[str, ModelClass]) -> Family:

@@ -115,8 +115,8 @@ def memorised_groups(method):
         y = 1.0 * np.asarray(jax.random.bernoulli(key, 0.4, (40,)))[groups]
         options = {"method": method, "loss": Absolute(0, 1), "delta": DELTA, "key": key}
         return tuple(
-            (bj.select([Memoriser()], (groups[:, None], y), groups=each, **options).bound, 0.4)
-            for each in (groups, None)
+            (bj.select([Memoriser()], (groups[:, None], y), **how, **options).bound, 0.4)
+            for how in ({"groups": groups}, {"repeats": "real"})
         )
 
     name = f"groups: {type(method).__name__} on a learner that memorises them"

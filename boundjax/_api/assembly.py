@@ -10,7 +10,6 @@ import numpy as np
 
 from boundjax._api.clipping import with_clipping
 from boundjax._api.notes import training_notes
-from boundjax._classes.blends.blend import Stages
 from boundjax._classes.learner import Learner
 from boundjax._contracts.outputs import Reading, outputs_of, portable, read_outputs
 from boundjax._contracts.protocols import ModelClass
@@ -68,7 +67,9 @@ def assemble(problem: Problem, method: Method, outcome: Outcome) -> Selection:
         )
     classes, loss = outcome.classes, problem.task.loss
     fits = tuple(map(portable, classes, outcome.fits))
-    guard = functools.partial(_guard, problem, outcome, rescores=method.scores_every_row)
+    # A local penalty's empirical risk is that of the plus rows, and it checks the models itself.
+    rescores = method.scores_every_row and not outcome.certificates.theorem.startswith(("L1", "L2"))
+    guard = functools.partial(_guard, problem, outcome, rescores=rescores)
     guards, errors = zip(*itertools.starmap(guard, enumerate(fits)), strict=True)
     has_model = np.array([error is None for error in errors])
     status = joined(problem._statuses, first_fault((has_model, Status.FIT_FAILED)))
@@ -157,8 +158,8 @@ def _guard(
         return None, "It has no fitted model."
     try:
         guard = freeze(member, params, task.certify, task.loss, row_by_row=is_sampled)
-        # scikit-learn's own copies share nothing, and `Progressive` has checked its stages.
-        shares_nothing = isinstance(member, Stages) or all(
+        # scikit-learn's own copies share nothing.
+        shares_nothing = all(
             isinstance(each.member, Learner) and hasattr(each.params, "__sklearn_clone__")
             for each in single_guards([guard], WitnessGuard)
         )

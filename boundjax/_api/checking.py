@@ -44,7 +44,7 @@ from boundjax._methods.gibbs import Gibbs
 from boundjax._methods.holdout import Holdout
 from boundjax._methods.method import Method
 from boundjax._methods.occam import Occam
-from boundjax._methods.srm import SRM
+from boundjax._methods.srm import SHARP, SRM
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.messages import error_text
 from boundjax._numerics.pytrees import Flag, PyTree, RawInput, Scalar
@@ -113,7 +113,7 @@ def check_class(
         if applies:
             with checking(name), full_precision():
                 check(shaped, params, task)
-    for method in (Holdout(), SRM(_DRAWS), _COUNTING, Occam(steps=2), Gibbs(particles=16)):
+    for method in (Holdout(), SRM(_DRAWS, "sharp"), _COUNTING, Occam(steps=2), Gibbs(particles=16)):
         if _applies(method, member, task.loss):
             with checking("counting" if method is _COUNTING else type(method).__name__):
                 result = select([member], data, method=method, loss=loss, key=key, progress=False)
@@ -125,7 +125,7 @@ def check_class(
 def _optional_checks(
     member: ModelClass, loss: Loss
 ) -> list[tuple[str, bool, Callable[[PyTree, PyTree, Task], None]]]:
-    has_bound, has_prior = (_applies(method, member, loss) for method in (SRM(), Gibbs()))
+    has_bound, has_prior = (_applies(method, member, loss) for method in (SHARP, Gibbs()))
     return [
         ("suprema", has_bound and can(member, HasSuprema), _check_suprema),
         ("capacity", has_bound and can(member, HasCapacity), _check_capacity),

@@ -59,7 +59,8 @@ def select_countable(
         data: As for `select`. The first classes determine the default loss and how many rows are
             reserved.
         prior: `bj.priors.telescoping` or `bj.priors.inverse_square`.
-        method: `SRM()`, `Holdout()`, or a method of your own that returns no posterior.
+        method: `SRM()`, which is class-wide here, `Holdout()`, or a method of your own that
+            returns no posterior.
         max_classes: The number of classes after which the search stops, with a warning.
         loss: As for `select`.
         key: As for `select`.
@@ -81,6 +82,10 @@ def select_countable(
             "select_countable runs outside jit, and takes a method that certifies each class by "
             "itself, such as bj.SRM(), or bj.Holdout() with no folds."
         )
+    if isinstance(method, SRM) and method.inequality in ("auto", "local"):
+        message = "A local penalty need not grow, so it cannot end the search. Use bj.select."
+        enforce([(method.inequality == "auto", message)])
+        method = dataclasses.replace(method, inequality="sharp")
     if options.get("measure") is not None or options.get("weights") is not None:
         raise ValueError(
             "select_countable cannot tell when to stop under a measure or weights. Pass a finite "

@@ -26,7 +26,7 @@ from boundjax._data.reading import Sample, read_sample, with_counted
 from boundjax._data.split import Split
 from boundjax._methods.method import Method
 from boundjax._methods.occam import Occam
-from boundjax._methods.srm import RAMP_NOTE, SRM, SignDraws, certify_measurements, measure
+from boundjax._methods.srm import RAMP_NOTE, SHARP, SRM, SignDraws, certify_measurements, measure
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.keys import library_key
 from boundjax._numerics.packing import is_float, pack, unpack
@@ -171,7 +171,7 @@ def certify_params(
             "Use bj.select with method=bj.SRM(), which finds that class's exact minimiser."
         )
     _, loss, status = sample = read_for_model(
-        model_class, params, data, SRM(), loss=loss, labels=labels, q=q, delta=delta
+        model_class, params, data, SHARP, loss=loss, labels=labels, q=q, delta=delta
     )
     fitted = earlier_fits(
         {describe(model_class): model_class}, is_own_split=isinstance(data, Split)
@@ -211,7 +211,7 @@ def _risk_and_penalty(
             *([] if n is None else [positive("n", n)]),
         ]
     )
-    method, params = SRM() if complexity == "rademacher" else Occam(), as_it_predicts(params)
+    method, params = SHARP if complexity == "rademacher" else Occam(), as_it_predicts(params)
     sample = read_for_model(
         member, params, data, method, loss=loss, labels=labels, q=q, delta=delta
     )

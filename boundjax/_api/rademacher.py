@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from boundjax._api.local import local_complexity
 from boundjax._classes.learner import as_model_class
 from boundjax._classes.normed import Normed, contracted, lipschitz_envelope
 from boundjax._classes.scaling import output_units
@@ -18,6 +19,7 @@ from boundjax._contracts.protocols import (
 )
 from boundjax._fitting.batches import run_one
 from boundjax._fitting.problem import Task, posed
+from boundjax._methods.local import DRAWS
 from boundjax._methods.srm import SignDraws
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.keys import library_key
@@ -54,12 +56,13 @@ def rademacher(
     data: RawInput,
     *,
     loss: Loss | None = None,
-    draws: int = 1024,
+    draws: int | None = None,
     key: jax.Array | None = None,
     labels: RawInput = None,
     ascent: Ascent | None = None,
     memory: int | None = None,
     mesh: jax.sharding.Mesh | None = None,
+    local: bool = False,
 ) -> Complexity:
     """Measure how well a model class can fit random noise: its empirical Rademacher complexity.
 
@@ -70,6 +73,7 @@ def rademacher(
     - `"upper"`, for linear and kernel balls: the scores' suprema times the loss's Lipschitz
       constant, which bounds the mean over the draws but not each draw.
     - `"lower"`, for all others: the best that projected gradient ascent finds.
+    - `"local"`, if you ask for it: no supremum, but the class's own fit to the rows with a plus.
 
     If the class has a bound that needs no sampling, the result also holds it, as `upper`. For such
     a class, the 0-1 loss is replaced by the ramp loss.
@@ -79,7 +83,7 @@ def rademacher(
             features, they are set aside as `SRM` would do.
         data: `(x, y)`, or a `Split`.
         loss: The loss. By default it is the class's own default.
-        draws: The number of sign vectors.
+        draws: The number of sign vectors: by default 1,024, or 8 if `local`.
         key: The source of the signs; `None` is a fixed key.
         labels: As for `select`.
         ascent: The settings of gradient ascent. Passing them forces the ascent, even if the class
@@ -87,6 +91,8 @@ def rademacher(
         memory: The cap on each device's scratch memory, in bytes. By default it is 256 MiB on a
             CPU, and up to 4 GiB on a GPU.
         mesh: Devices to spread the draws and rows over.
+        local: Whether to measure the local complexity, which any class has: half of what its fit
+            loses more on the rows with a minus than on those that it was trained on.
 
     Returns:
         A `Complexity`, with the estimate as `mean` and its standard error as `stderr`.
@@ -96,6 +102,11 @@ def rademacher(
     >>> complexity.kind, round(float(complexity.mean), 2)
     ('exact', 0.05)
     """
+    draws = (DRAWS if local else 1024) if draws is None else draws
+    if local:
+        enforce([(ascent is None, "The local complexity needs no ascent. Leave one of them out.")])
+        resources = resources_for(memory, mesh)
+        return local_complexity(model_class, data, loss, labels, draws, key, resources)
     family = Family([as_model_class(model_class)])
     (member,), (name,) = family.members, family.names
     problem = posed(

@@ -155,6 +155,7 @@ def build_problem(
     loss = loss_for_measure(scoring.measure, loss, family.members, read_pairs(data)[-1][1])
     if isinstance(measure, Loss) and weights is None:
         scoring = dataclasses.replace(scoring, measure=None)
+    method = method._settled(family, loss, grouped=groups is not None)
     if refusal := method._refusal(scoring):
         raise ValueError(refusal)
     enforce(method.requirements(loss), type(method).__name__)
@@ -166,6 +167,7 @@ def build_problem(
         prior,
         fit_share=method.fit_share,
         trains_on_fit=method.trains_on_fit,
+        classes_reserve=method._reserves_for_classes,
         loss=loss,
         scoring=scoring,
         **options,

@@ -51,7 +51,7 @@ class Kernel(Normed):
     in radius share their Gram matrix.
 
     Args:
-        bandwidth: The length h that distances are divided by.
+        bandwidth: The length h that distances are divided by, or an array with one a column.
         radius: The ball's radius.
         kernel: `"rbf"`, exp(−d²/2h²); `"laplace"`, exp(−d/h); `"matern"`, of order 3/2; or a
             positive definite function of two batches of rows, already divided by h.

@@ -42,8 +42,9 @@ class KernelRidge(Scaled):
     cannot use it. Classes in a family that differ only in penalty share their Gram matrix.
 
     Args:
-        bandwidth: The length h that distances are divided by. With `standardize`, its unit is
-            √(number of features), so that one value suits tables of any width.
+        bandwidth: The length h that distances are divided by, or an array with one a column.
+            With `standardize`, its unit is √(number of features), so that one value suits tables
+            of any width.
         penalty: The weight of the squared norm.
         kernel: As for `Kernel`.
         centres: The number of kernel centres in Nyström's approximation, which is used when there
@@ -136,5 +137,11 @@ def _factor(matrix: jax.Array, ridge: Scalar) -> jax.Array:
 
 
 def _solve(matrix: jax.Array, ridge: Scalar, right: jax.Array) -> jax.Array:
-    factor = _factor(matrix, ridge)
-    return solve_lower(factor, solve_lower(factor, right), transposed=True)
+    """The solution, whose gradient takes one more solve, and none of the factorisation."""
+    factor = _factor(*jax.lax.stop_gradient((matrix, ridge)))
+    return jax.lax.custom_linear_solve(
+        lambda x: matrix @ x + ridge * x,
+        right,
+        lambda _, values: solve_lower(factor, solve_lower(factor, values), transposed=True),
+        symmetric=True,
+    )

@@ -4,9 +4,16 @@ from collections.abc import Callable, Hashable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from boundjax._numerics.pytrees import Scalar, is_traced
-from boundjax._numerics.requirements import Requirement, one_of, positive, whole
+from boundjax._numerics.requirements import (
+    Requirement,
+    for_columns,
+    one_of,
+    positive_by_column,
+    whole,
+)
 from boundjax._numerics.settings import full_precision
 
 KernelFunction = Callable[[jax.Array, jax.Array], jax.Array]
@@ -34,6 +41,7 @@ PROFILES: dict[str, Callable[[jax.Array], jax.Array]] = {
 
 def gram(kernel: str | KernelFunction, bandwidth: Scalar, a: jax.Array, b: jax.Array) -> jax.Array:
     """The kernel between the rows of a and of b, each entry right to a few roundings."""
+    bandwidth, a, b = _in_one_unit(bandwidth, a, b)
     if callable(kernel):
         with full_precision():
             return kernel(a / bandwidth, b / bandwidth)
@@ -42,6 +50,7 @@ def gram(kernel: str | KernelFunction, bandwidth: Scalar, a: jax.Array, b: jax.A
 
 def gram_by_feature(kernel: str, bandwidth: Scalar, a: jax.Array, b: jax.Array) -> jax.Array:
     """`gram` with the sum over features written out, so that it vectorises along the rows of b."""
+    bandwidth, a, b = _in_one_unit(bandwidth, a, b)
     columns = zip(a.T, jax.lax.optimization_barrier(b.T), strict=True)
     squares = sum(jnp.square(left[:, None] - right) for left, right in columns)
     return PROFILES[kernel](jnp.asarray(squares) / bandwidth**2)
@@ -53,11 +62,19 @@ def quick_gram(
     """`gram` by one matmul, which cancels digits: for fitting, and never for predicting."""
     if callable(kernel):
         return gram(kernel, bandwidth, a, b)
-    origin = b.mean(axis=0)
+    origin, bandwidth = b.mean(axis=0), for_columns("bandwidth", bandwidth, a.shape[1])
     a, b = (a - origin) / bandwidth, (b - origin) / bandwidth
     products = jnp.matmul(a, b.T, precision="highest")
     squares = jnp.square(a).sum(axis=1)[:, None] + jnp.square(b).sum(axis=1) - 2 * products
     return PROFILES[kernel](jax.nn.relu(squares))
+
+
+def _in_one_unit(
+    bandwidth: Scalar, a: jax.Array, b: jax.Array
+) -> tuple[Scalar, jax.Array, jax.Array]:
+    """A single bandwidth, and rows to match it."""
+    lengths = for_columns("bandwidth", bandwidth, a.shape[1])
+    return (1.0, a / lengths, b / lengths) if jnp.ndim(lengths) else (bandwidth, a, b)
 
 
 def pick_centres(inputs: jax.Array, most: int, key: jax.Array | None) -> jax.Array:
@@ -78,9 +95,13 @@ def kernel_requirements(
     kernel: str | KernelFunction, bandwidth: Scalar, centres: int
 ) -> list[Requirement]:
     named = [] if callable(kernel) else [one_of("kernel", kernel, tuple(PROFILES))]
-    return [positive("bandwidth", bandwidth), whole("centres", centres, 1, MAX_CENTRES), *named]
+    return [
+        positive_by_column("bandwidth", bandwidth),
+        whole("centres", centres, 1, MAX_CENTRES),
+        *named,
+    ]
 
 
 def bandwidth_key(bandwidth: Scalar) -> Hashable:
     """Equal for the classes that can share a Gram matrix."""
-    return id(bandwidth) if is_traced(bandwidth) else float(bandwidth)
+    return id(bandwidth) if is_traced(bandwidth) else np.asarray(bandwidth, float).tobytes()

@@ -12,7 +12,7 @@ from boundjax._data.rows import Rows
 from boundjax._data.targets import needs_labels
 from boundjax._numerics.descent import minimise_convex
 from boundjax._numerics.pytrees import Scalar, pytree
-from boundjax._numerics.requirements import Requirement, positive
+from boundjax._numerics.requirements import Requirement, for_columns, positive_by_column
 from boundjax._numerics.settings import full_precision
 from boundjax.losses import Loss, ZeroOne
 
@@ -25,7 +25,8 @@ class Logistic(LogisticSampling, HalfSpaces, Affine):
     `LogisticRegression(C=1 / penalty)` does.
 
     Args:
-        penalty: The weight of the ℓ2 penalty. The intercept is not penalised.
+        penalty: The weight of the ℓ2 penalty, or an array with one for each column. The intercept
+            is not penalised.
         standardize: Whether to centre and scale the features, using the mean and standard deviation
             of the training or reserved rows.
         sampler: How `Gibbs` samples the posterior: `"smc"` for sequential Monte Carlo, or
@@ -44,7 +45,7 @@ class Logistic(LogisticSampling, HalfSpaces, Affine):
         return ZeroOne()
 
     def requirements(self) -> list[Requirement]:
-        return [positive("penalty", self.penalty, or_zero=True)]
+        return [positive_by_column("penalty", self.penalty, or_zero=True)]
 
     def missing(self, ability: str, loss: Loss) -> str | None:
         return (
@@ -65,7 +66,8 @@ class Logistic(LogisticSampling, HalfSpaces, Affine):
         rows, shape = Rows(data), output_shape(loss, data[1])
         mean, _ = mean_and_spread(inputs, rows.mask)
         centred = rows.masked(inputs - mean)
-        basis = jax.lax.stop_gradient(whitening(centred, self.penalty, rows.size))
+        penalty = for_columns("penalty", self.penalty, inputs.shape[1])
+        basis = jax.lax.stop_gradient(whitening(centred, penalty, rows.size))
 
         def on_centred(whitened: Params) -> Params:
             weights = whitened["weights"]
@@ -76,7 +78,7 @@ class Logistic(LogisticSampling, HalfSpaces, Affine):
         def objective(whitened: Params) -> jax.Array:
             params = on_centred(whitened)
             log_loss = ZeroOne().surrogate(affine(params, centred), rows.y).sum(where=rows.mask)
-            return (log_loss + self.penalty * jnp.square(params["weights"]).sum() / 2) / rows.size
+            return (log_loss + (penalty * jnp.square(params["weights"]).T).sum() / 2) / rows.size
 
         start = {"weights": jnp.zeros((inputs.shape[1], *shape)), "intercept": jnp.zeros(shape)}
         with full_precision():

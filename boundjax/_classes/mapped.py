@@ -1,45 +1,36 @@
 """A class on features that are computed from x."""
 
 import dataclasses
-from collections.abc import Hashable
 from typing import Self, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from boundjax._classes.forwarding import Forwarding
 from boundjax._classes.learner import as_model_class, is_estimator
 from boundjax._contracts.capabilities import (
-    Wrapper,
     can,
-    default_loss_of,
-    label_count_of,
-    missing_for,
     on_host,
     requirements_of,
     reserve_of,
     shaped_on,
-    sharing_key_of,
     takes_raw_rows,
 )
-from boundjax._contracts.complexity import Capacity, Complexity
 from boundjax._contracts.family import describe
 from boundjax._contracts.outputs import outputs_of, row_outputs
-from boundjax._contracts.particles import Particles, Request
 from boundjax._contracts.protocols import SMALL_RESERVE, Data, HasInnerValues, ModelClass
 from boundjax._data.arrays import as_features
 from boundjax._data.estimators import seed_from
 from boundjax._data.features import Features, with_preprocessor
 from boundjax._numerics.compiling import compiled
-from boundjax._numerics.pytrees import FROM_ROWS, PyTree, RawInput, Scalar, pytree, static
+from boundjax._numerics.pytrees import FROM_ROWS, PyTree, RawInput, pytree, static
 from boundjax._numerics.requirements import Requirement
-from boundjax._numerics.resources import Resources
-from boundjax._numerics.trees import leading
 from boundjax.losses import Loss
 
 
 @pytree
-class Mapped(Wrapper):
+class Mapped(Forwarding):
     """Another class, on features of your choice: polynomials, the first k columns, Fourier terms.
 
     It can do whatever `inner` can, under every method. Its params are those of `inner`.
@@ -129,63 +120,6 @@ class Mapped(Wrapper):
             return outputs_of(self.inner, params, self.inner_rows(x))
         return self.inner.apply(params, self.inner_rows(x))
 
-    # The rest only passes questions on. `can` offers each method only if the inner class has it.
-
-    def default_loss(self) -> Loss | None:
-        return default_loss_of(self.inner)
-
-    def missing(self, ability: str, loss: Loss) -> str | None:
-        return missing_for(self.inner, ability, loss)
-
-    def missing_prior(self, loss: Loss) -> str | None:
-        return self._inner.missing_prior(loss)
-
-    def has_learnt_prior(self) -> bool:
-        return self._inner.has_learnt_prior()
-
-    def with_prior(self) -> Self:
-        return dataclasses.replace(self, inner=self._inner.with_prior())
-
-    def sharing_key(self) -> Hashable:
-        return sharing_key_of(self.inner)
-
-    def trains_on(self, loss: Loss) -> str | None:
-        return self._inner.trains_on(loss)
-
-    def label_count(self, x: jax.Array) -> int | None:
-        return label_count_of(self.inner, self.inner_rows(leading(x, 1)))
-
-    def coded_part(self, params: PyTree) -> tuple[PyTree, PyTree]:
-        return self._inner.coded_part(params)
-
-    def log_size(self, loss: Loss) -> Scalar:
-        return self._inner.log_size(loss)
-
-    def log_growth(self, rows: int, x: jax.Array, loss: Loss) -> Scalar:
-        return self._inner.log_growth(rows, self.inner_rows(x), loss)
-
-    def initial_params(self, data: Data, *, loss: Loss, key: jax.Array) -> PyTree:
-        return self._inner.initial_params(self._inner_data(data), loss=loss, key=key)
-
-    def project(self, params: PyTree, *, loss: Loss) -> PyTree:
-        return self._inner.project(params, loss=loss)
-
-    def capacity(self, params: PyTree, data: Data, *, loss: Loss) -> Capacity:
-        return self._inner.capacity(params, self._inner_data(data), loss=loss)
-
-    def covering_capacity(self, params: PyTree, data: Data, *, loss: Loss) -> Capacity:
-        return self._inner.covering_capacity(params, self._inner_data(data), loss=loss)
-
-    def suprema(
-        self, data: Data, *, loss: Loss, draws: int, key: jax.Array, resources: Resources
-    ) -> Complexity:
-        return self._inner.suprema(
-            self._inner_data(data), loss=loss, draws=draws, key=key, resources=resources
-        )
-
-    def particles(self, data: Data, *, loss: Loss, key: jax.Array, request: Request) -> Particles:
-        return self._inner.particles(self._inner_data(data), loss=loss, key=key, request=request)
-
     def inner_features(self, params: PyTree, x: RawInput) -> list[RawInput]:
         return [self.inner_rows(x)]
 
@@ -196,15 +130,8 @@ class Mapped(Wrapper):
             else None
         )
 
-    @property
-    def _inner(self) -> PyTree:
-        return self.inner
-
     def _is_unfitted(self) -> bool:
         return self.raw_rows and self._fitted is None
-
-    def _inner_data(self, data: Data) -> Data:
-        return self.inner_rows(data[0]), data[1]
 
     def _as_input(self, made: RawInput) -> RawInput:
         return made if takes_raw_rows(self.inner) else jax.device_put(as_features(made))

@@ -12,7 +12,7 @@ from boundjax._data.rows import Rows
 from boundjax._numerics.descent import minimise_stochastic
 from boundjax._numerics.factors import constant_svd
 from boundjax._numerics.pytrees import Scalar, pytree
-from boundjax._numerics.requirements import Requirement, positive
+from boundjax._numerics.requirements import Requirement, for_columns, positive_by_column
 from boundjax._numerics.settings import full_precision
 from boundjax.losses import Loss, Squared
 
@@ -28,7 +28,8 @@ class Ridge(RidgeSampling, Affine):
     the loss itself. One factorisation serves every penalty in a family.
 
     Args:
-        penalty: The weight of the ℓ2 penalty. The intercept is not penalised.
+        penalty: The weight of the ℓ2 penalty, or an array with one for each column. The intercept
+            is not penalised.
         standardize: Whether to centre and scale the features, using the mean and standard deviation
             of the training or reserved rows.
 
@@ -44,7 +45,7 @@ class Ridge(RidgeSampling, Affine):
         return Squared()
 
     def requirements(self) -> list[Requirement]:
-        return [positive("penalty", self.penalty, or_zero=True)]
+        return [positive_by_column("penalty", self.penalty, or_zero=True)]
 
     def missing(self, ability: str, loss: Loss) -> str | None:
         if ability == "fit" and loss.labels is not None:
@@ -63,16 +64,18 @@ class Ridge(RidgeSampling, Affine):
         rows, y = Rows(data), jnp.asarray(data[1], float)
         columns = flat_targets(y)
         mean, y_mean = (mean_and_spread(values, rows.mask)[0] for values in (inputs, columns))
+        penalty = for_columns("penalty", self.penalty, inputs.shape[1])
+        # A penalty for each column is the penalty 1 on columns that are divided by their roots.
+        roots, penalty = (jnp.sqrt(penalty), 1.0) if jnp.ndim(penalty) else (1.0, penalty)
         with full_precision():
             # A row of zeros adds nothing to a least-squares problem.
-            centred = rows.masked(inputs - mean)
+            centred = rows.masked(inputs - mean) / roots
             solve = _ridge_weights if y.ndim == 1 else jax.vmap(_ridge_weights, (None, 1, None), 1)
-            weights = solve(centred, rows.masked(columns - y_mean), self.penalty)
+            weights = solve(centred, rows.masked(columns - y_mean), penalty)
             offset = y_mean
             if _follows(loss):
-                weights, offset = _refined(
-                    rows.replace(centred, y), weights, offset, self.penalty, loss
-                )
+                weights, offset = _refined(rows.replace(centred, y), weights, offset, penalty, loss)
+            weights = (weights.T / roots).T
             return {"weights": weights, "intercept": offset - mean @ weights} | carried
 
 

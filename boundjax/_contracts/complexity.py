@@ -16,6 +16,7 @@ _MEANINGS = {
     "exact": "exact suprema",
     "upper": "suprema bounded from above",
     "lower": "suprema bounded from below: not for certificates",
+    "local": "local: the class's own fits",
 }
 
 
@@ -29,7 +30,8 @@ class Complexity:
     Attributes:
         suprema: The supremum for each draw, on the last axis. Under `jit`, where no error can be
             raised, they are infinite if an input was not finite.
-        kind: Whether each supremum is `"exact"`, an `"upper"` bound or a `"lower"` bound.
+        kind: Whether each supremum is `"exact"`, an `"upper"` bound or a `"lower"` bound,
+            or is replaced by what the class's own fit reaches, which is `"local"`.
         rounding: A bound on how far rounding can have put `mean` below its exact value.
         upper: An upper bound on R̂ that needs no sampling, where one is known.
 
@@ -50,7 +52,11 @@ class Complexity:
     @property
     def stderr(self) -> jax.Array:
         """The standard error of `mean`; zero at one draw, which shows no spread."""
-        return _standard_error(self.suprema)
+        draws = self.suprema
+        if self.kind == "local" and (pairs := draws.shape[-1] // 2) > 1:
+            # A sign vector and its opposite are far from independent, so they count as one.
+            draws = draws[..., : 2 * pairs].reshape(*draws.shape[:-1], pairs, 2).mean(axis=-1)
+        return _standard_error(draws)
 
     def __str__(self) -> str:
         if is_traced(self):

@@ -89,6 +89,7 @@ def read_rows(
     *,
     fit_share: Callable[[float], float],
     trains_on_fit: bool = False,
+    classes_reserve: bool = True,
     certifies: bool = True,
     labels: RawInput = None,
     preprocess: RawInput = None,
@@ -101,7 +102,7 @@ def read_rows(
     `fit_share` maps the share of rows that the classes ask to have reserved to the share that the
     method puts in `fit`. If `trains_on_fit`, the labels too are read from those rows if possible.
     """
-    needs = _what_needs_rows(family, loss, preprocess)
+    needs = _what_needs_rows(family if classes_reserve else Family([]), loss, preprocess)
     wants_floats = not all(map(takes_raw_rows, family))
     keeps_tables = preprocess is not None or any(map(takes_raw_rows, family))
     split_key = library_key(key, "split")

@@ -93,6 +93,15 @@ class Shuffle:
         starts = np.append(self.starts, rows + other.starts[1:])
         return Shuffle(joined_rows(self.order, rows + other.order), starts, self.unit)
 
+    def halves(self) -> list[tuple[Array, Array]]:
+        """For a sign vector and its opposite, the plus rows and the minus rows.
+
+        An odd unit out has a plus in both.
+        """
+        half = len(self) // 2
+        first, second, odd = self.rows(0, half), self.rows(half, 2 * half), self.rows(2 * half, -1)
+        return [(joined_rows(second, odd), first), (joined_rows(first, odd), second)]
+
     def folds(self, count: int) -> list[tuple[Array, Array]]:
         """For each of `count` folds, the positions of the other rows, and of its own."""
         if len(self) < count:

@@ -114,18 +114,20 @@ class Started(NamedTuple):
         wait_for(self.found)
         each = [self.found] * len(self.members)
         if self.is_stacked:
-            leaves, structure = jax.tree.flatten(self.found)
-            unstack = jnp.unstack if _needs_exact_types(self.members[0]) else _unstacked
-            each = [
-                jax.tree.unflatten(structure, row)
-                for row in zip(*map(unstack, leaves), strict=True)
-            ]
+            each = unstacked(self.found, self.members[0])
         is_packed = not on_host(self.members[0])
         opened = (tuple(map(unpack, parts)) if is_packed else parts for parts in each)
         pairs = zip(self.members, opened, strict=True)
         return [
             (member if shaped is None else shaped, result) for member, (shaped, result) in pairs
         ]
+
+
+def unstacked(found: PyTree, member: ModelClass) -> list[PyTree]:
+    """The parts of what a `vmap` returned for a class, or for several like it."""
+    leaves, structure = jax.tree.flatten(found)
+    unstack = jnp.unstack if _needs_exact_types(member) else _unstacked
+    return [jax.tree.unflatten(structure, row) for row in zip(*map(unstack, leaves), strict=True)]
 
 
 def _needs_exact_types(member: ModelClass) -> bool:
@@ -232,10 +234,14 @@ def _run_stacked(
     def run(*leaves: PyTree) -> tuple[PyTree, ...]:
         with stopping_on(stop):
             parts = run_one(work, jax.tree.unflatten(structure, leaves), task, arguments)
-        # A model may hold functions, as Equinox's do, and those cannot leave `jit` as leaves.
-        return tuple(p if all(map(is_traceable, jax.tree.leaves(p))) else pack(p) for p in parts)
+        return tuple(map(returnable, parts))
 
     return jax.vmap(run, in_axes=axes)(*leaves) if 0 in axes else run(*leaves)
+
+
+def returnable(part: PyTree) -> PyTree:
+    """A model may hold functions, as Equinox's do, and those cannot leave `jit` as leaves."""
+    return part if all(map(is_traceable, jax.tree.leaves(part))) else pack(part)
 
 
 def run_one(

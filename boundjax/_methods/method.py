@@ -2,11 +2,12 @@
 
 import abc
 import dataclasses
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import jax
 
 from boundjax._contracts.capabilities import can, missing_for
+from boundjax._contracts.family import Family
 from boundjax._contracts.protocols import ModelClass
 from boundjax._data.extras import Scoring
 from boundjax._fitting.problem import Problem
@@ -94,6 +95,15 @@ class Method(abc.ABC):
     def adapted(self, member: ModelClass) -> ModelClass:
         """The class in the form that this method needs, before any rows are reserved for it."""
         return member
+
+    def _settled(self, family: Family, loss: Loss, *, grouped: bool) -> Self:
+        """The method with any choice made that it leaves to the problem."""
+        return self
+
+    @property
+    def _reserves_for_classes(self) -> bool:
+        """Whether the classes are shaped on the `fit` rows, and so may ask for some."""
+        return True
 
     def _refusal(self, scoring: Scoring) -> str | None:
         """Why this method has no proof for a measure, weights or groups, if any are asked for."""

@@ -1,6 +1,7 @@
-"""Structural risk minimisation, by the textbook (R4) or the sharp (R5) Rademacher bound."""
+"""Structural risk minimisation: the method, and its class-wide Rademacher bounds (R4, R5)."""
 
-from typing import ClassVar, NamedTuple
+import dataclasses
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -8,13 +9,16 @@ import jax.numpy as jnp
 from boundjax._contracts.candidate import Candidate
 from boundjax._contracts.capabilities import missing_for
 from boundjax._contracts.complexity import Capacity, SupremaOptions
+from boundjax._contracts.family import Family
 from boundjax._contracts.outputs import losses_of, outputs_of
 from boundjax._contracts.protocols import Data, ModelClass
 from boundjax._data.copies import certify_both
+from boundjax._data.extras import Scoring
 from boundjax._data.rows import Rows
 from boundjax._fitting.problem import Problem, Task
 from boundjax._fitting.runs import Job, Runs, fit_all
 from boundjax._methods.counting import fit_and_count, lacks_growth
+from boundjax._methods.local import DRAWS, run_local
 from boundjax._methods.method import Method, Outcome, reserve_requirement
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.keys import library_key
@@ -32,30 +36,41 @@ RAMP_NOTE = (
 )
 NO_UPPER_BOUND = "an exact supremum or an upper bound on its complexity"
 
+_INEQUALITIES = ("auto", "local", "sharp", "textbook", "counting")
+_CLASS_WIDE_DRAWS = 256
+# These rows train every draw, so they cost less than other reserved rows, and give a wider range.
+_LOCAL_RESERVE = 0.2
+
 
 @pytree
 class SRM(Method):
     """Select by structural risk minimisation, which needs no validation rows.
 
-    Every class is fitted on the certifying rows, and the one with the least training loss plus
-    complexity penalty is chosen. The certificates hold for all models of all classes at once, so
-    they are valid under any rule of choice.
+    The class with the least training loss plus complexity penalty is chosen. The *local* penalty
+    measures how much a class's own fit overfits: it fits on random halves of the rows, and compares
+    the loss there with that on the other halves. It serves any class and any loss. The *class-wide*
+    penalties measure the worst model of a class instead, and hold for all its models at once.
 
     Args:
-        draws: The number of random sign vectors, for classes whose complexity is sampled.
-        inequality: `"sharp"` is the sharp Rademacher bound (R5), and `"textbook"` the textbook one
-            (R4). `"counting"` is the counting bound (N1), which is for the error rate only and is
-            much tighter when the training error is low.
+        draws: The number of random sign vectors. By default it is 8 for the local penalty, which
+            fits every class once for each, and 256 for a class-wide one.
+        inequality: `"local"` certifies the average of the draws' models if the loss is convex (L1),
+            and otherwise the first of them (L2). `"sharp"` is the sharp class-wide bound (R5), and
+            `"textbook"` the textbook one (R4). `"counting"` is the counting bound (N1), which is
+            for the error rate only and is much tighter when the training error is low. `"auto"` is
+            sharp for the error rate if every class's complexity can be bounded and there are no
+            groups, and whenever `penalty_scale` is set. Otherwise it is local.
         reserve: The share of rows set aside to set up the classes, such as their scaling, grid or
-            prior. `None` takes the share that the classes ask for.
+            prior. `None` takes the share that the classes ask for. The local penalty needs rows
+            only for a loss's range or a preprocessor, and then trains every draw on them too.
         penalty_scale: The choice minimises the training loss plus this multiple of the penalty. At
             1 it has the least bound; smaller values tend to give a better model and a looser bound.
             `"slope"` uses the slope heuristic, which needs at least 4 classes, of which the larger
             half must overfit. It measures how fast their training loss falls with complexity, clips
             that slope to [0.001, 0.5], and penalises complexity by twice the slope. It leaves out
             the confidence term, and with it the prior weights q.
-        memory: The cap on the scratch memory for suprema, in bytes. By default it is 256 MiB on a
-            CPU, and up to 4 GiB on a GPU.
+        memory: The cap on the scratch memory for the draws, in bytes. By default it is 256 MiB on
+            a CPU, and up to 4 GiB on a GPU.
         mesh: Devices to spread the draws and rows over.
 
     >>> x = np.linspace(0, 1, 100)
@@ -65,26 +80,49 @@ class SRM(Method):
     (1, 100)
     """
 
-    draws: int = static(default=256)
-    inequality: str = static(default="sharp")
+    draws: int | None = static(default=None)
+    inequality: str = static(default="auto")
     reserve: float | None = static(default=None)
     penalty_scale: float | str = static(default=1.0, kw_only=True)
     memory: int | None = static(default=None, kw_only=True)
     mesh: jax.sharding.Mesh | None = static(default=None, kw_only=True)
 
     scores_every_row: ClassVar[bool] = True
+    takes_groups: ClassVar[bool] = True
 
     def fit_share(self, wanted: float) -> float:
-        return wanted if self.reserve is None else self.reserve
+        if self.reserve is not None:
+            return self.reserve
+        return _LOCAL_RESERVE if wanted and self.inequality == "local" else wanted
+
+    def _settled(self, family: Family, loss: Loss, *, grouped: bool) -> Self:
+        if self.inequality != "auto":
+            return self
+        lacks = (SHARP.obstacle(member, loss) for member in family)
+        is_sharp = self.penalty_scale != 1 or (loss.is_zero_one and not (grouped or any(lacks)))
+        return dataclasses.replace(self, inequality="sharp" if is_sharp else "local")
+
+    @property
+    def _reserves_for_classes(self) -> bool:
+        return self.inequality != "local"
+
+    def _refusal(self, scoring: Scoring) -> str | None:
+        if scoring.groups is not None and self.inequality != "local":
+            return "A class-wide penalty has no proof for groups. Use bj.SRM(inequality='local')."
+        return super()._refusal(scoring)
 
     def requirements(self, loss: Loss) -> list[Requirement]:
         scale = self.penalty_scale
         return [
-            whole("draws", self.draws),
-            one_of("inequality", self.inequality, ("sharp", "textbook", "counting")),
+            *([] if self.draws is None else [whole("draws", self.draws)]),
+            one_of("inequality", self.inequality, _INEQUALITIES),
+            (
+                self.inequality != "local" or scale == 1,
+                "penalty_scale is for a class-wide penalty. Leave it out, or the inequality.",
+            ),
             (
                 self.inequality != "counting" or loss.is_zero_one,
-                "the counting bound is for ZeroOne only. Use inequality='sharp', or bj.Occam().",
+                "the counting bound is for ZeroOne only. Use inequality='local', or bj.Occam().",
             ),
             reserve_requirement(self.reserve),
             one_of("penalty_scale", scale, ("slope",))
@@ -93,6 +131,8 @@ class SRM(Method):
         ]
 
     def obstacle(self, member: ModelClass, loss: Loss) -> str | None:
+        if self.inequality in ("auto", "local"):
+            return super().obstacle(member, loss)
         if self.inequality == "counting":
             return super().obstacle(member, loss) or lacks_growth(member, loss)
         if lack := super().obstacle(member, loss) or missing_for(member, "complexity", loss):
@@ -101,6 +141,13 @@ class SRM(Method):
         return None if candidate.suprema or candidate.capacity else NO_UPPER_BOUND
 
     def run(self, problem: Problem) -> Outcome:
+        grouped = problem._certify.groups is not None
+        method = self._settled(problem.family, problem.task.loss, grouped=grouped)
+        if method.inequality == "local":
+            return run_local(problem, self.draws or DRAWS, resources_for(self.memory, self.mesh))
+        return method._run_class_wide(problem)
+
+    def _run_class_wide(self, problem: Problem) -> Outcome:
         if self.penalty_scale == "slope":
             message = "The slope heuristic needs at least 4 classes. Add larger ones."
             enforce([(len(problem.family) >= 4, message)])
@@ -121,9 +168,10 @@ class SRM(Method):
 
     def _fit_and_measure(self, problem: Problem) -> tuple[Runs, Certificate]:
         task, candidates = problem.task, [*map(Candidate, problem.family)]
+        draws = self.draws or _CLASS_WIDE_DRAWS
         if any(candidate.suprema for candidate in candidates):
-            check_request(len(task.certify[1]), self.draws, resources_for(self.memory, self.mesh))
-        sampling = SignDraws(library_key(problem.key, "signs"), self.draws, self.memory, self.mesh)
+            check_request(len(task.certify[1]), draws, resources_for(self.memory, self.mesh))
+        sampling = SignDraws(library_key(problem.key, "signs"), draws, self.memory, self.mesh)
         runs = fit_all(Job.of(problem), _train_and_measure, sampling, ability="complexity")
         certificates = certify_both(
             problem._certify,
@@ -141,6 +189,9 @@ class SRM(Method):
         if task.loss.is_zero_one and any(candidate.initial_params for candidate in candidates):
             certificates = certificates.assuming(RAMP_NOTE)
         return runs, certificates
+
+
+SHARP = SRM(inequality="sharp")
 
 
 @pytree

@@ -40,16 +40,25 @@ class Readings(NamedTuple):
 
 def validate(job: Job, measure: Measure | None) -> tuple[Runs, Readings]:
     """Train every class on a job's `fit` rows, and read its outputs on the others."""
-    runs = fit_all(job, _train_and_read, Reading.of(measure, job.task.loss), ability="fit")
+    runs = fit_all(job, train_and_read, Reading.of(measure, job.task.loss), ability="fit")
+    return runs, readings_of(runs, len(job.task.certify[1]))
+
+
+def readings_of(runs: Runs, rows: int) -> Readings:
+    """What `train_and_read` found on so many rows."""
 
     def without_padding(values: jax.Array) -> Array:
-        return array_module(values).asarray(values)[: len(job.task.certify[1])]
+        return array_module(values).asarray(values)[:rows]
 
     values, diverged = runs.stacked(lambda result: (without_padding(result[1]), result[2]))
-    return runs, Readings(values, joined(runs.status, first_fault((~diverged, Status.FIT_FAILED))))
+    return Readings(values, joined(runs.status, first_fault((~diverged, Status.FIT_FAILED))))
 
 
-def _train_and_read(member: ModelClass, task: Task, reading: Reading) -> tuple[PyTree, ...]:
+def train_and_read(
+    member: ModelClass,
+    task: Task,
+    reading: Reading = Reading(),  # noqa: B008
+) -> tuple[PyTree, ...]:
     params = portable(member, member.fit(cast(Data, task.fit), loss=task.loss, key=task.key))
     x, y = task.certify
     return params, *read_outputs(reading, task.loss, outputs_of(member, params, x), y)

@@ -1,7 +1,11 @@
 """The optax loops that fit models. Each is one compiled loop."""
 
+import contextlib
+import contextvars
+import functools
 import inspect
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +13,39 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from boundjax._numerics.interrupts import repeat, should_stop
-from boundjax._numerics.pytrees import Array, PyTree, Scalar
+from boundjax._numerics.pytrees import Array, PyTree, Scalar, T
 from boundjax._numerics.rounding import stored_as
 from boundjax._numerics.settings import training_precision
 
 Objective = Callable[[PyTree], jax.Array]
+
+_DIFFERENTIATING = contextvars.ContextVar("differentiating", default=False)
+
+
+@contextlib.contextmanager
+def differentiating() -> Iterator[None]:
+    """Prepare the loops that are traced in this block for a gradient through all their steps."""
+    token = _DIFFERENTIATING.set(True)
+    try:
+        yield
+    finally:
+        _DIFFERENTIATING.reset(token)
+
+
+def _loop(advance: Callable[[T, jax.Array], T], state: T, inputs: jax.Array) -> T:
+    """`repeat`. A gradient through k steps keeps about 2√k states, and computes the rest again."""
+    if not _DIFFERENTIATING.get() or not len(inputs):
+        return repeat(advance, state, inputs)
+    size = math.isqrt(len(inputs))
+    blocks, rest = divmod(len(inputs), size)
+    block = jax.checkpoint(functools.partial(repeat, jax.checkpoint(advance)))
+    state = repeat(block, state, inputs[: blocks * size].reshape(blocks, size))
+    return block(state, inputs[blocks * size :]) if rest else state
+
+
+def _guarded(gradient: jax.Array) -> jax.Array:
+    """Adam takes the root of a squared gradient, whose slope at 0 would spread NaN."""
+    return jnp.where(abs(gradient) < 1e-15, jax.lax.stop_gradient(gradient), gradient)
 
 
 def minimise_convex(objective: Objective, start: PyTree, *, steps: int = 300) -> PyTree:
@@ -77,7 +109,7 @@ def minimise_projected(
         update, _ = descent.update(jax.grad(objective)(ahead), descent.init(ahead))
         return project(optax.apply_updates(ahead, update)), point
 
-    return repeat(step, (start, start), jnp.arange(steps))[0]
+    return _loop(step, (start, start), jnp.arange(steps))[0]
 
 
 def minimise_stochastic(
@@ -127,6 +159,7 @@ def minimise_stochastic(
         (value, next_state), gradient = jax.value_and_grad(evaluate, has_aux=True)(
             weights, state, batch, model_key
         )
+        gradient = jax.tree.map(_guarded, gradient) if _DIFFERENTIATING.get() else gradient
         update, optimizer_state = optimizer.update(
             gradient,
             optimizer_state,
@@ -139,7 +172,7 @@ def minimise_stochastic(
 
     start: tuple[PyTree, ...] = (_widened(project(given)), state, optimizer.init(_widened(given)))
     with training_precision():
-        weights, state, _ = repeat(step, start, jax.random.split(key, steps))
+        weights, state, _ = _loop(step, start, jax.random.split(key, steps))
     if any(map(_is_half, jax.tree.leaves(given))):
         # Rounding may have carried the weights out of their class.
         weights = rounded(project(rounded(weights)))

@@ -9,7 +9,7 @@ import numpy as np
 
 from boundjax._numerics.integers import USE_64_BITS
 from boundjax._numerics.messages import printable
-from boundjax._numerics.pytrees import Array, Flag, PyTree, RawInput, is_traced
+from boundjax._numerics.pytrees import Array, Flag, PyTree, RawInput, Scalar, is_traced
 from boundjax._numerics.settings import float_dtype
 
 Requirement = tuple[Flag, str]
@@ -44,6 +44,23 @@ def positive(name: str, value: RawInput, *, or_zero: bool = False) -> Requiremen
     holds = ((value >= 0) if or_zero else (value > 0)) & (value < np.inf)
     least = "at least 0" if or_zero else "above 0"
     return holds, f"{name} must be finite and {least}, but it is {shown(value)}."
+
+
+def positive_by_column(name: str, value: RawInput, *, or_zero: bool = False) -> Requirement:
+    """`positive`, for one number or for an array with an entry for each column."""
+    if np.ndim(value) == 0:
+        return positive(name, value, or_zero=or_zero)
+    if getattr(value, "ndim", None) != 1 or not isinstance(value, jax.Array | np.ndarray):
+        raise TypeError(f"{name} must be a number, or a NumPy or JAX vector, not {value!r}.")
+    held = value if is_traced(value) else np.asarray(value)
+    return (held > 0) & (held < np.inf), f"Each entry of {name} must be finite and above 0."
+
+
+def for_columns(name: str, value: Scalar, columns: int) -> Scalar:
+    """A number as it is, or an array with an entry for each column. One entry serves them all."""
+    if np.ndim(value) and np.size(value) not in (1, columns):
+        raise ValueError(f"{name} has {np.size(value)} entries, but x has {columns} columns.")
+    return jnp.broadcast_to(jnp.asarray(value, float), columns) if np.ndim(value) else value
 
 
 def probability(name: str, value: RawInput, example: float, *, closed: bool = False) -> Requirement:

@@ -11,7 +11,7 @@ from boundjax._suprema.cells import (
     pruning_suprema,
     regression_partition_suprema,
 )
-from boundjax._suprema.driver import check_request
+from boundjax._suprema.driver import automatic, check_request
 from boundjax._suprema.finite import model_suprema
 from boundjax._suprema.intervals import interval_suprema
 from boundjax._suprema.kernel import kernel_suprema
@@ -21,6 +21,7 @@ from boundjax._suprema.words import signs
 
 __all__ = [
     "ascent_suprema",
+    "automatic",
     "check_request",
     "interval_suprema",
     "kernel_suprema",

@@ -49,6 +49,7 @@ from boundjax.bounds._groups import group_losses as group_losses
 from boundjax.bounds._groups import group_means as group_means
 from boundjax.bounds._holdout_certificates import holdout_certificate
 from boundjax.bounds._holdout_certificates import holdout_of_first as holdout_of_first
+from boundjax.bounds._holdout_certificates import local_certificate as local_certificate
 from boundjax.bounds._holdout_certificates import measure_certificate as measure_certificate
 from boundjax.bounds._holdout_certificates import progressive_certificate as progressive_certificate
 from boundjax.bounds._holdout_certificates import quantile_certificate as quantile_certificate

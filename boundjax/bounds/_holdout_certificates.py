@@ -1,4 +1,4 @@
-"""Certificates from rows that the model has never seen (V1, V3, P1, P3 and M1 to M5)."""
+"""Certificates from rows that the model has never seen (V1, V3, L1, L2, P1, P3 and M1 to M5)."""
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from boundjax._numerics.rounding import (
 )
 from boundjax.bounds._certificate import Certificate, certify_by
 from boundjax.bounds._checks import check_choice
+from boundjax.bounds._local import fixed_bets
 from boundjax.bounds._progressive import STAKES
 from boundjax.bounds._quantiles import order_statistics
 from boundjax.bounds._tails import summarise_losses
@@ -135,6 +136,55 @@ def uneven_progressive_certificate(
     summary |= {"stakes": as_float(STAKES), "bets": bets}
     summary |= {"stretch": as_float(stretch), "unscored": as_float(unscored)}
     return certify_by("P1", empirical, n=n, delta=delta, q=q, low=low, high=high, **summary)
+
+
+def local_certificate(
+    training: ArrayLike,
+    losses: jax.Array,
+    counts: jax.Array,
+    n: ArrayLike,
+    *,
+    inequality: str | None,
+    delta: ArrayLike,
+    q: ArrayLike,
+    low: ArrayLike,
+    high: ArrayLike,
+) -> Certificate:
+    """Certify the average of the draws' models (L1) or, given an `inequality`, the first one (L2).
+
+    Args:
+        training: The draws' mean loss on their plus rows.
+        losses: For each draw, its losses on its minus rows, followed by padding.
+        counts: For each draw, how many losses come before the padding.
+        n: A whole number that is at most the harmonic mean of `counts`.
+        inequality: `"binomial"` or `"betting"`, or `None` for the average.
+        delta: The chance that any certificate of the family fails.
+        q: This class's prior weight.
+        low: The least value of the loss.
+        high: The greatest value of the loss.
+    """
+    means, summary = jax.vmap(lambda *draw: _summarise(*draw, low, high, inequality or "betting"))(
+        losses, counts
+    )
+    complexity = (means.mean() - training) / 2
+    if inequality is None:
+        # Each draw has an equal say, and together they count as n rows, however many they are.
+        shares = (summary["histogram"] / counts[:, None]).mean(axis=0)
+        summary = {"histogram": round_up(n * shares, len(counts) + 4)}
+        summary |= fixed_bets(as_float(n), log_inverse(q) + log_inverse(delta))
+    else:
+        summary, n = {name: each[0] for name, each in summary.items()}, counts[0]
+    return certify_by(
+        "L1" if inequality is None else f"L2 {inequality}",
+        jnp.where(jnp.isnan(complexity), jnp.nan, training),
+        n=n,
+        delta=delta,
+        q=q,
+        low=low,
+        high=high,
+        complexity=complexity,
+        **summary,
+    )
 
 
 @compiled("inequality")

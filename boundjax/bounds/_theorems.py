@@ -6,6 +6,7 @@ from functools import partial
 
 from boundjax._numerics.messages import printable
 from boundjax.bounds._counting import counting
+from boundjax.bounds._local import local
 from boundjax.bounds._measures import (
     Limit,
     balanced,
@@ -73,6 +74,12 @@ _STAGES = (
     "only on the rows before the first block.",
     "The risk is that of the stages' average prediction, in which the loss is convex.",
 )
+_SIGNS = (
+    "The signs do not depend on the rows, and each draw's model depends on none of its minus rows. "
+    "The loss and the weight q depend on no certifying row."
+)
+_BAGGED = "The risk is that of the draws' average prediction, in which the loss is convex."
+_FIRST = "The risk is that of the first draw's model, and n counts that draw's minus rows."
 _TRANSFER = (
     "The first model's own certificate holds, on its own assumptions.",
     "Neither model depends on the unlabelled rows.",
@@ -82,6 +89,11 @@ _PARTICLES = (_FIXED_PRIOR, _PROPER_WEIGHTS)
 
 def _held_out(title: str, inequality: str) -> Theorem:
     return Theorem(title, partial(tail, inequality), (_UNSEEN,))
+
+
+def _first_draw(inequality: str) -> Theorem:
+    derive = partial(local, partial(tail, inequality))
+    return Theorem("the local Rademacher penalty, on its first draw", derive, (_SIGNS, _FIRST))
 
 
 def _measure(title: str, limit: Limit) -> Theorem:
@@ -95,6 +107,9 @@ _BUILT_IN: Mapping[str, Theorem] = {
     "V3 betting": _held_out("a mixture of constant bets", "betting"),
     "R4": Theorem("the textbook Rademacher bound", partial(rademacher, "textbook"), _RADEMACHER),
     "R5": Theorem("the sharp Rademacher bound", partial(rademacher, "sharp"), _RADEMACHER),
+    "L1": Theorem("the local Rademacher penalty", partial(local, progressive), (_SIGNS, _BAGGED)),
+    "L2 binomial": _first_draw("binomial"),
+    "L2 betting": _first_draw("betting"),
     "N1": Theorem("the counting bound", counting, _COUNTING),
     "N2 binomial": Theorem(
         "Occam's razor with the binomial tail", partial(description, "binomial"), _DESCRIPTION

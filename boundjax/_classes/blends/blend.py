@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from boundjax._classes.learner import as_model_class
 from boundjax._classes.scaling import Params
 from boundjax._contracts.capabilities import requirements_of, takes_raw_rows
-from boundjax._contracts.family import as_family
+from boundjax._contracts.family import as_family, describe
 from boundjax._contracts.outputs import outputs_of
 from boundjax._contracts.pooling import LEAST_PROBABILITY, contribution, pooled, pools_labels
 from boundjax._contracts.protocols import Data, ModelClass
@@ -95,6 +95,20 @@ class Stages(Blend):
 
     def fit(self, data: Data, *, loss: Loss, key: jax.Array) -> Params:
         raise TypeError("Only bj.Progressive() can fit the stages.")
+
+
+@pytree
+class Bagged(Blend):
+    """The class of what the local penalty returns: the average of one class's draws."""
+
+    def describe(self) -> str:
+        return f"Bagged({describe(self.family[0])})"
+
+    def missing(self, ability: str, loss: Loss) -> str | None:
+        return "a way to fit by itself (pass its `family` to select, with bj.SRM())"
+
+    def fit(self, data: Data, *, loss: Loss, key: jax.Array) -> Params:
+        raise TypeError("Only bj.SRM() can fit the draws.")
 
 
 def blend_params(parts: Sequence[Part], loss: Loss, classes: int) -> Params:

@@ -30,6 +30,8 @@ def unknown_sampler(sampler: str) -> str | None:
 
 
 def _improper(penalty: Scalar) -> str | None:
+    if jnp.ndim(penalty):
+        return "a prior for a penalty that differs by column (wrap it in bj.Centred)"
     if is_traced(penalty) or penalty > 0:
         return None
     return "a proper prior N(0, I/penalty) (set its penalty above 0)"

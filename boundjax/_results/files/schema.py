@@ -8,7 +8,7 @@ import dataclasses
 import functools
 
 from boundjax import priors
-from boundjax._classes.blends.blend import Part, Stages
+from boundjax._classes.blends.blend import Bagged, Part, Stages
 from boundjax._classes.polynomial import Polynomial
 from boundjax._data.features import Features
 from boundjax._data.seen import SeenRows
@@ -24,6 +24,7 @@ from boundjax.losses import ScoredZeroOne
 VERSION = 1
 
 _PRIVATE_TYPES: dict[str, type] = {
+    "Bagged": Bagged,
     "Claim": Claim,
     "Features": Features,
     "Labels": Labels,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 import jax
 import numpy as np
 
-from boundjax._classes.blends.blend import Stages
+from boundjax._classes.blends.blend import Bagged, Stages
 from boundjax._contracts.capabilities import can, on_host
 from boundjax._contracts.family import Family, as_family, describe
 from boundjax._contracts.outputs import outputs_of
@@ -92,7 +92,8 @@ def matched_members(family: RawInput, names: tuple[str, ...], types: list[str]) 
     if len(family) != len(types):
         raise Mismatch(f"family has {len(family)} classes, but {len(types)} were saved")
     order = names if by_name and set(family.names) == set(names) else range(len(family))
-    members = [family[position] for position in order]
+    pairs = zip((family[position] for position in order), types, strict=True)
+    members = [Bagged((member,)) if saved == "Bagged" else member for member, saved in pairs]
     for name, member, saved in zip(names, members, types, strict=True):
         if saved not in (type_name(member), type_name(None)):  # A class may have been left out.
             raise Mismatch(f"{name} was a {saved}, but family has a {type_name(member)} there")
