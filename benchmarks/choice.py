@@ -20,7 +20,7 @@ CURVES = {
 PRIORS = ("uniform", "telescoping", "inverse_square")
 
 
-def ratio(curve, rows: int, prior, seeds: int) -> tuple[float, float]:
+def ratio(curve, rows: int, prior, seeds: int, **options) -> tuple[float, float]:
     """For the class that `select` picks, and for the one with the least bound."""
     family, grid = bj.families.polynomials(range(9)), np.linspace(-1, 1, 2001)
     errors, picks = [], []
@@ -28,7 +28,7 @@ def ratio(curve, rows: int, prior, seeds: int) -> tuple[float, float]:
         rng = np.random.default_rng(seed)
         x = rng.uniform(-1, 1, rows)
         data = x, curve(x) + rng.normal(0, NOISE, rows)
-        result = bj.select(family, data, prior, key=jax.random.key(seed))
+        result = bj.select(family, data, prior, key=jax.random.key(seed), **options)
         misfits = [np.square(result[name].predict(grid) - curve(grid)) for name in result.names]
         errors.append(np.mean(misfits, axis=1) + NOISE**2)
         picks.append(errors[-1][[int(result.index), int(result.bounds.argmin())]])

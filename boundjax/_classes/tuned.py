@@ -66,7 +66,7 @@ class Tuned(Forwarding):
     inner: ModelClass
     over: tuple[str, ...] | str | None = static(default=None)
     steps: int = static(default=60)
-    learning_rate: float = static(default=0.2, kw_only=True)
+    learning_rate: float = static(default=0.3, kw_only=True)
     _is_tuned: bool | None = dataclasses.field(
         default=None, kw_only=True, repr=False, metadata={"static": True} | FROM_ROWS
     )
