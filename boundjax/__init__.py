@@ -11,6 +11,7 @@ from boundjax._api.compress import compress
 from boundjax._api.countable import select_countable
 from boundjax._api.loading import load
 from boundjax._api.matrices import rademacher_finite, rademacher_linear
+from boundjax._api.monitor import Monitor
 from boundjax._api.networks import certify_draw, certify_gaussian
 from boundjax._api.objective import certify_params, objective, penalty
 from boundjax._api.predictions import certify_predictions
@@ -75,6 +76,7 @@ __all__ = [
     "Linear",
     "Logistic",
     "Mapped",
+    "Monitor",
     "Occam",
     "Parametric",
     "Partition",

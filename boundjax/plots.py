@@ -6,8 +6,10 @@ Each takes `ax`, the axes to draw on; by default they are those of a new figure.
 from collections.abc import Iterable, Mapping
 from typing import cast
 
+import jax
 import numpy as np
 
+from boundjax._api.monitor import Monitor
 from boundjax._contracts.complexity import Complexity
 from boundjax._data.arrays import unpack_pair
 from boundjax._numerics.exports import publish
@@ -17,9 +19,9 @@ from boundjax._results import charts
 from boundjax._results.charts import Axes
 from boundjax._results.posterior import Posterior
 from boundjax._results.selection import Selection
-from boundjax.bounds import Certificate, Status
+from boundjax.bounds import Certificate, Status, mirrored
 
-__all__ = ["certificate_against_n", "class_weights", "suprema"]
+__all__ = ["certificate_against_n", "class_weights", "interval_against_n", "suprema"]
 
 
 def class_weights(
@@ -146,6 +148,34 @@ def _points(results: RawInput, counts_all: bool, test: tuple[RawInput, Array] | 
         )
 
     return np.array([point(result) for result in listed], float)
+
+
+def interval_against_n(monitor: Monitor, states: RawInput, *, ax: Axes = None) -> Axes:
+    """Plot a monitor's interval against the number of rows. The whole band holds at once.
+
+    Args:
+        monitor: The monitor.
+        states: Its states after some of the batches: a list, or stacked, as `scan` returns them.
+        ax: The axes to draw on.
+
+    Returns:
+        The axes.
+
+    >>> monitor = bj.Monitor()
+    >>> states = [monitor.update(monitor.init(), np.arange(n) % 5 == 0) for n in (100, 1000)]
+    >>> bj.plots.interval_against_n(monitor, states).lines[0].get_ydata().round(2).tolist()
+    [0.2, 0.2]
+    """
+    if isinstance(states, list | tuple) and states:
+        states = jax.tree.map(lambda *each: np.stack(each), *states)
+    if not (isinstance(states, dict) and np.ndim(states.get("n")) == 1):
+        raise TypeError("states must be a list of one monitor's states, or a stack of them.")
+    each, ends = jax.vmap(lambda s: (monitor.certificate(s), monitor.interval(s)))(states)
+    mean = each.empirical
+    mean = mirrored(mean, each.low, each.high) if monitor.higher_is_better else mean
+    points = np.array([each.n, mean, *ends], float)[:, (each.status == Status.OK) & (each.n > 0)]
+    label = "mean score" if monitor.higher_is_better else "mean loss"
+    return charts.draw_band(*points, label + ", less the baseline's" * monitor.paired, ax)
 
 
 publish(__name__)

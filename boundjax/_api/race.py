@@ -73,7 +73,8 @@ def race(
         batch_size: The most rows in one call of `score`. The race is judged after each batch,
             which costs nothing from `delta`.
         resume: The result of an earlier race, to go on from it in its own order of the rows. Only
-            `regret` and `batch_size` may differ, and `score` must measure the same thing.
+            `regret` and `batch_size` may differ, and `rows` may grow. `score` must measure the same
+            thing, and the earlier rows must keep their indices.
         progress: Whether a long race shows a progress bar on a terminal.
 
     Returns:
@@ -111,10 +112,9 @@ def race(
     )
     members, names = _named(candidates, names)
     weights = np.asarray(resolve_weights(prior, names)[0])
-    rules = Rules(
-        names, weights, int(rows), float(delta), float(low), float(high), bool(higher_is_better)
-    )
-    order = _shuffled(rules.rows, key) if resume is None else _order_of(resume, rules)
+    rules = Rules(names, weights, float(delta), float(low), float(high), bool(higher_is_better))
+    order = np.zeros(0, int) if resume is None else _order_of(resume, rules, rows)
+    order = np.append(order, len(order) + _shuffled(int(rows) - len(order), key))
     state = Race(rules, order, resume)
     try:
         _run(state, score, members, float(regret), batch_size, progress)
@@ -134,7 +134,7 @@ def _run(
     batch_size: int,
     progress: bool,
 ) -> None:
-    with progress_bar(state.rules.rows, "row", silent=not progress) as bar:
+    with progress_bar(len(state.order), "row", silent=not progress) as bar:
         bar.update(state.look.n)
         while state.regret > regret and len(batch := state.next_rows(batch_size)):
             for position in state.running:
@@ -218,13 +218,14 @@ def _shuffled(rows: int, key: jax.Array | None) -> np.ndarray:
     return np.random.default_rng(seed.tolist()).permutation(rows)
 
 
-def _order_of(earlier: Comparison, rules: Rules) -> np.ndarray:
+def _order_of(earlier: Comparison, rules: Rules, rows: int) -> np.ndarray:
     """The order of an earlier race's rows, if it was run under the same rules."""
     if not isinstance(earlier, Comparison) or earlier.scores is None:
         raise TypeError("resume must be the result of bj.race, or the `result` of its exception.")
+    if rows < (had := earlier.scores.shape[1]):
+        raise ValueError(f"The race to resume had rows = {had}, not {rows}. Pass at least as many.")
     settings: dict[str, tuple[RawInput, RawInput]] = {
         "the candidates' names": (earlier.names, rules.names),
-        "rows": (earlier.scores.shape[1], rules.rows),
         "prior": (earlier.weights, rules.weights),
         "delta": (earlier.delta, rules.delta),
         "low": (earlier.low, rules.low),
@@ -239,4 +240,4 @@ def _order_of(earlier: Comparison, rules: Rules) -> np.ndarray:
                     "that, so pass the same again."
                 )
             )
-    return cast(np.ndarray, earlier._order).copy()
+    return cast(np.ndarray, earlier._order)

@@ -28,7 +28,6 @@ class Rules:
 
     names: tuple[str, ...]
     weights: np.ndarray
-    rows: int
     delta: float
     low: float
     high: float
@@ -56,11 +55,13 @@ class Race:
     def __init__(self, rules: Rules, order: np.ndarray, earlier: Comparison | None = None) -> None:
         self.rules, self.order, count = rules, order, len(rules.names)
         self._nats = np.asarray(pair_nats(rules.weights))
+        self.scores, self._first_rows = np.full((count, len(order)), np.nan), len(order)
         if earlier is None:
-            self.scores, n = np.full((count, rules.rows), np.nan), 0
+            n = 0
             limits = np.full((count, count), widest_difference(rules.low, rules.high))
         else:
-            self.scores, n = np.array(earlier.scores, float), int(np.asarray(earlier.n))
+            n, had = int(np.asarray(earlier.n)), np.shape(earlier.scores)[1]
+            self.scores[:, :had], self._first_rows = earlier.scores, earlier._first_rows or had
             limits = np.array(earlier._limits)
         running = np.flatnonzero(~(limits < 0).any(axis=0))
         self.look = self._look(n, running, self._sums(running, order[:n]), limits)
@@ -111,6 +112,7 @@ class Race:
             scores=self.scores,
             _order=self.order,
             _limits=look.limits,
+            _first_rows=self._first_rows if self._first_rows < len(self.order) else None,
         )
 
     def _look(self, n: int, running: np.ndarray, sums: np.ndarray, limits: np.ndarray) -> Look:
@@ -146,7 +148,7 @@ class Race:
                 sums[chunk],
                 nats[chunk],
                 n=n,
-                most_rows=rules.rows,
+                most_rows=self._first_rows,
                 delta=rules.delta,
                 low=rules.low,
                 high=rules.high,

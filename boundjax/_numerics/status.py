@@ -33,6 +33,7 @@ class Status(enum.IntEnum):
     OUTSIDE_CLASS = 9
     BAD_COMPLEXITY = 10
     NOT_RUN = 11
+    TOO_MANY_ROWS = 12
 
     @property
     def explanation(self) -> str:
@@ -82,6 +83,7 @@ _EXPLANATIONS = {
         "class's bound, and the scales of prior and posterior."
     ),
     Status.NOT_RUN: "The run was interrupted before this class was fitted. Run it again.",
+    Status.TOO_MANY_ROWS: "A monitor counts fewer than 2³¹ rows. Start another, with its own q.",
 }
 
 

@@ -161,6 +161,18 @@ def draw_against_n(curves: Mapping[str, np.ndarray], xlabel: str, ax: Axes) -> A
     return ax
 
 
+def draw_band(
+    n: np.ndarray, mean: np.ndarray, low: np.ndarray, high: np.ndarray, ylabel: str, ax: Axes
+) -> Axes:
+    """A running mean, inside its interval."""
+    ax = _axes(ax, (7.5, 4))
+    ax.plot(n, mean, color=_BLUE, label="observed")
+    ax.fill_between(n, low, high, color=_PALE_BLUE, linewidth=0, label="expected, certified")
+    ax.set(xscale="log", xlabel="rows so far", ylabel=ylabel)
+    ax.legend(frameon=False, fontsize=9)
+    return ax
+
+
 def _axes(ax: Axes, inches: tuple[float, float]) -> Axes:
     if ax is None:
         pyplot = import_extra("matplotlib.pyplot", "Plotting")

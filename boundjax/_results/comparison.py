@@ -80,6 +80,8 @@ class Comparison:
     # A race goes on from these: the order of its rows, and each pair's least limit so far.
     _order: np.ndarray | None = None
     _limits: np.ndarray | None = None
+    # The rows that its bets were made for, if it has since been given more.
+    _first_rows: int | None = static(default=None)
 
     @property
     def regret(self) -> jax.Array:

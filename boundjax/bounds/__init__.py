@@ -101,6 +101,10 @@ from boundjax.bounds._regret import pair_nats as pair_nats
 from boundjax.bounds._regret import racing_limits as racing_limits
 from boundjax.bounds._regret import verdict as verdict
 from boundjax.bounds._regret import widest_difference as widest_difference
+from boundjax.bounds._running import empty_tally as empty_tally
+from boundjax.bounds._running import forward_certificate as forward_certificate
+from boundjax.bounds._running import running_certificate as running_certificate
+from boundjax.bounds._running import tallied as tallied
 from boundjax.bounds._setting import Setting as Setting
 from boundjax.bounds._tails import summarise_losses as summarise_losses
 from boundjax.bounds._text import format_confidence as format_confidence

@@ -27,7 +27,7 @@ from boundjax._numerics.rounding import (
 CELLS = 128
 GRID = (np.arange(CELLS + 1) / CELLS) ** 2
 # Each row counts as this many integer parts. Summing this many rows at a time fits in int32.
-_PARTS = 2**15
+PARTS = 2**15
 
 # Bet j stakes min(cap, scale · √(2 (ln(1/δ) + 1) / n) · ((1 − r)/r)^power) of its wealth. Scale 1
 # and power 1/2 suit 0-1 losses, power 1 suits a variance that falls like r², and large scales suit
@@ -59,20 +59,28 @@ def histogram(losses: jax.Array, count: int | jax.Array | None = None) -> jax.Ar
     The split keeps the mean or raises it. The log wealth is concave and decreasing in the loss, so
     the split can only lower it, which keeps the bound valid.
     """
-    n = losses.shape[0]
-    is_real = True if count is None else jnp.arange(n) < count  # The other rows are padding.
+    is_real = True if count is None else jnp.arange(len(losses)) < count  # The rest are padding.
+    cell, upper = _placed(losses)
+    smooth = jnp.zeros(CELLS + 1).at[cell].add(1 - upper).at[cell + 1].add(upper)
+    # A float32 scatter would stop counting at 2²⁴, so the value comes from integers.
+    return with_gradient_of(upper_sum(as_float(grid_parts(losses, is_real))) / PARTS, smooth)
+
+
+def grid_parts(losses: jax.Array, is_real: bool | jax.Array) -> jax.Array:
+    """The parts of rows at each point of `GRID`, with a column for each block of rows."""
+    n, (cell, upper) = len(losses), _placed(losses)
+    parts = jnp.ceil(jnp.clip(upper, 0, 1) * PARTS).astype(jnp.int32)
+    block = jnp.arange(n) // PARTS
+    counts = jnp.zeros((CELLS + 1, -(-n // PARTS)), jnp.int32)
+    counts = counts.at[cell, block].add(is_real * (PARTS - parts))
+    return counts.at[cell + 1, block].add(is_real * parts)
+
+
+def _placed(losses: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The point of `GRID` below each loss, and the share of the loss that goes to the next one."""
     scaled = round_up(losses, 2) * CELLS**2
     cell = jnp.minimum(jnp.sqrt(jax.lax.stop_gradient(scaled)).astype(jnp.int32), CELLS - 1)
-    upper = (scaled - cell**2) / (2 * cell + 1)
-    smooth = jnp.zeros(CELLS + 1).at[cell].add(1 - upper).at[cell + 1].add(upper)
-
-    # A float32 scatter would stop counting at 2²⁴, so the value comes from integers.
-    parts = jnp.ceil(jnp.clip(upper, 0, 1) * _PARTS).astype(jnp.int32)
-    block = jnp.arange(n) // _PARTS
-    counts = jnp.zeros((CELLS + 1, -(-n // _PARTS)), jnp.int32)
-    counts = counts.at[cell, block].add(is_real * (_PARTS - parts))
-    counts = counts.at[cell + 1, block].add(is_real * parts)
-    return with_gradient_of(upper_sum(as_float(counts)) / _PARTS, smooth)
+    return cell, (scaled - cell**2) / (2 * cell + 1)
 
 
 def _wealth_excess(

@@ -80,3 +80,9 @@ def progressive(
     if uneven:
         limit = jnp.minimum(upper_total(limit * uneven["stretch"], uneven["unscored"]), 1)
     return setting.conclude(setting.rescale(limit), shares="the average")
+
+
+def running(setting: Setting, **inputs: jax.Array) -> Conclusion:
+    """The same limit, for one sequence of losses in time (S1 and S2)."""
+    found = progressive(setting, **inputs)
+    return found._replace(shares={"this model": found.shares["the average"]})

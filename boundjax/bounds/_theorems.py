@@ -18,7 +18,7 @@ from boundjax.bounds._measures import (
     ratio,
 )
 from boundjax.bounds._pac_bayes import pac_bayes, sampled, tandem, vote
-from boundjax.bounds._progressive import progressive
+from boundjax.bounds._progressive import progressive, running
 from boundjax.bounds._quantiles import quantile
 from boundjax.bounds._rademacher import rademacher
 from boundjax.bounds._setting import Conclusion
@@ -73,6 +73,11 @@ _STAGES = (
     "only on the rows before the first block.",
     "The risk is that of the stages' average prediction, in which the loss is convex.",
 )
+_IN_TIME = (
+    "The bound is on the mean, over the rows that it counts, of the loss to be expected on each "
+    "given all the rows before it. That is a model's true risk if they are new, independent draws."
+)
+_UNSTEERED = "The loss's range, δ, q and which rows count were each fixed before the losses came."
 _TRANSFER = (
     "The first model's own certificate holds, on its own assumptions.",
     "Neither model depends on the unlabelled rows.",
@@ -129,6 +134,8 @@ _BUILT_IN: Mapping[str, Theorem] = {
     "P3 betting": Theorem(
         "the distance to a certified model", partial(transfer, "betting"), _TRANSFER
     ),
+    "S1": Theorem("a running mixture of bets", running, (_IN_TIME, _UNSTEERED)),
+    "S2": Theorem("bets on the later rows", running, (_IN_TIME, _UNSEEN)),
     "M1 binomial": _measure("the exact binomial tail on the rows that count", binomial),
     "M1 betting": _measure("a mixture of constant bets on the rows that count", betting),
     "M1 F1": _measure("the exact binomial tail of the Jaccard index", f1),
