@@ -168,14 +168,14 @@ def interval_against_n(monitor: Monitor, states: RawInput, *, ax: Axes = None) -
     """
     if isinstance(states, list | tuple) and states:
         states = jax.tree.map(lambda *each: np.stack(each), *states)
-    if not (isinstance(states, dict) and np.ndim(states.get("n")) == 1):
+    if not (isinstance(states, dict) and np.ndim(states.get("n", 0)) == 1):
         raise TypeError("states must be a list of one monitor's states, or a stack of them.")
     each, ends = jax.vmap(lambda s: (monitor.certificate(s), monitor.interval(s)))(states)
-    mean = each.empirical
-    mean = mirrored(mean, each.low, each.high) if monitor.higher_is_better else mean
-    points = np.array([each.n, mean, *ends], float)[:, (each.status == Status.OK) & (each.n > 0)]
+    score = mirrored(each.empirical, each.low, each.high)
+    points = np.array([each.n, score if monitor.higher_is_better else each.empirical, *ends], float)
+    points = points[:, (each.status == Status.OK) & (each.n > 0)]
     label = "mean score" if monitor.higher_is_better else "mean loss"
-    return charts.draw_band(*points, label + ", less the baseline's" * monitor.paired, ax)
+    return charts.draw_band(points, label + ", less the baseline's" * monitor.paired, ax)
 
 
 publish(__name__)

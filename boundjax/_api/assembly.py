@@ -28,8 +28,11 @@ from boundjax._results.assumptions import assumptions_for
 from boundjax._results.comparison import Comparison
 from boundjax._results.guards import Guard, WitnessGuard, freeze, single_guards
 from boundjax._results.selection import Selection, choose, entry, with_guards
-from boundjax.bounds import Certificate
+from boundjax.bounds import Certificate, restated
 from boundjax.losses import Loss
+
+# Only a plain mean loss has a theorem for rows that depend on each other.
+_IF_INDEPENDENT = ", if those rows are independent of each other and of the earlier ones, and alike"
 
 
 class Interrupted(KeyboardInterrupt):
@@ -76,6 +79,9 @@ def assemble(problem: Problem, method: Method, outcome: Outcome) -> Selection:
     certificates = certificates.assuming(
         *assumptions_for(loss, classes, problem._measure), *problem.assumptions
     )
+    if problem._period is not None:
+        proviso = "" if problem._measure is None else _IF_INDEPENDENT
+        certificates = restated(certificates, period=problem._period, proviso=proviso)
     # A class that was never reached has no model, but neither has it failed.
     if not is_traced(outcome.certificates.status):
         skipped = np.asarray(outcome.certificates.status) == Status.NOT_RUN

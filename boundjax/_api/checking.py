@@ -96,7 +96,7 @@ def check_class(
 
     with checking("declarations"):
         member = as_model_class(model_class)
-        problem = build_problem([member], data, None, Holdout(0.5), loss=loss, key=key)
+        problem = build_problem([member], data, None, Holdout(0.5), loss=loss, key=key, time=False)
         task = problem.task_for(member)
         _check_declarations(member, task.loss)
     shaped = member
@@ -116,7 +116,9 @@ def check_class(
     for method in (Holdout(), SRM(_DRAWS), _COUNTING, Occam(steps=2), Gibbs(particles=16)):
         if _applies(method, member, task.loss):
             with checking("counting" if method is _COUNTING else type(method).__name__):
-                result = select([member], data, method=method, loss=loss, key=key, progress=False)
+                result = select(
+                    [member], data, method=method, loss=loss, key=key, progress=False, time=False
+                )
                 if result.posterior is not None:
                     _check_weights(result.posterior)
     return tuple(passed)

@@ -82,7 +82,9 @@ class Monitor:
             The new state.
         """
         if self.paired != (baseline is not None):
-            raise ValueError("baseline= and Monitor(paired=True) go together. Give both or neither.")
+            raise ValueError(
+                "baseline= and Monitor(paired=True) go together. Give both or neither."
+            )
         given = {"losses": losses, "baseline": baseline, "mask": mask}
         rows = {name: _read(name, each) for name, each in given.items() if each is not None}
         for name, each in rows.items():

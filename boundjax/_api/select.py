@@ -1,6 +1,7 @@
 """`select`, which is the main job, and `gibbs`, which returns its posterior."""
 
 import dataclasses
+from collections.abc import Hashable, Sequence
 from typing import cast
 
 import jax
@@ -14,6 +15,7 @@ from boundjax._data.estimators import earlier_fits
 from boundjax._data.extras import read_scoring, refuse_misaligned
 from boundjax._data.split import Split, read_pairs
 from boundjax._data.targets import loss_for_measure
+from boundjax._data.timeline import Times, read_times, without_column
 from boundjax._fitting.problem import Problem, posed
 from boundjax._methods.gibbs import Gibbs
 from boundjax._methods.holdout import Holdout
@@ -36,6 +38,13 @@ BUILT_IN_METHODS = {
     "bj.Gibbs()": Gibbs(),
     "bj.Occam()": Occam(),
 }
+_READ_TABLES = (
+    "ColumnTransformer",
+    "FunctionTransformer",
+    "OneHotEncoder",
+    "OrdinalEncoder",
+    "TargetEncoder",
+)
 
 
 def select(
@@ -55,6 +64,7 @@ def select(
     weights: RawInput = None,
     max_weight: Scalar | None = None,
     repeats: str = "auto",
+    time: RawInput = None,
 ) -> Selection:
     """Choose a model from a family of classes, and certify its true risk.
 
@@ -82,6 +92,10 @@ def select(
             weights that are cut to the heaviest seen, and says so.
         repeats: With `"auto"`, rows that repeat more than chance explains are taken for copies,
             and count once. `"real"` declares that every row is an independent draw.
+        time: The rows' times, or their column's name. The earlier rows then train, and the
+            certificate is for the period of the later ones. By default they come from a pandas time
+            index, or a column of dates that the table is in the order of. `False` declares the
+            rows independent. Only for `Holdout`, without `groups`.
 
     Returns:
         A `Selection`: the chosen model, which can `predict`, its `bound`, and how each class did.
@@ -112,6 +126,7 @@ def select(
         weights=weights,
         max_weight=max_weight,
         repeats=repeats,
+        time=time,
     )
     return assemble(problem, method, method.run(problem))
 
@@ -128,6 +143,7 @@ def build_problem(
     groups: RawInput = None,
     weights: RawInput = None,
     max_weight: Scalar | None = None,
+    time: RawInput = None,
     **options: RawInput,
 ) -> Problem:
     """The problem that `method` is to solve, once everything has been checked.
@@ -148,11 +164,17 @@ def build_problem(
     named = as_family(family, prior)
     family = Family((method.adapted(as_model_class(member)) for member in named), named.names)
     scoring = read_scoring(measure, groups, weights, max_weight)
-    sides = (data.fit, data.certify) if isinstance(data, Split) else (data,)
+    sides: RawInput = (data.fit, data.certify) if isinstance(data, Split) else (data,)
     refuse_misaligned(
         scoring, *(part for side in sides if isinstance(side, tuple | list) for part in side[:2])
     )
     loss = loss_for_measure(scoring.measure, loss, family.members, read_pairs(data)[-1][1])
+    if times := read_times(time, [side for side in sides if side is not None]):
+        scoring = dataclasses.replace(scoring, times=times)
+        column = unread_column(times, family.members, options.get("preprocess"))
+        if column is not None:
+            sides = tuple(side and (without_column(side[0], column), side[1]) for side in sides)
+            data = Split(*sides) if isinstance(data, Split) else sides[0]
     if isinstance(measure, Loss) and weights is None:
         scoring = dataclasses.replace(scoring, measure=None)
     if refusal := method._refusal(scoring):
@@ -177,6 +199,25 @@ def build_problem(
     }
     assumptions = earlier_fits(parts, is_own_split=isinstance(data, Split) and not is_our_split)
     return dataclasses.replace(problem, assumptions=assumptions)
+
+
+def unread_column(times: Times | None, members: Sequence[object], preprocess: object) -> Hashable:
+    """The column of dates that gave the times, unless something may make features of it."""
+    if times is None or preprocess is not None:
+        return None
+    is_read = all(map(takes_raw_rows, members)) and not all(map(_wants_numbers, members))
+    return None if is_read else times.column
+
+
+def _wants_numbers(member: object) -> bool:
+    """Whether it is one of scikit-learn's own estimators, with none inside that picks columns."""
+    estimator = getattr(member, "estimator", None)
+    parts = [estimator, *getattr(estimator, "get_params", dict)().values()]
+    kinds = [type(part) for part in parts if hasattr(part, "fit")]
+    return bool(kinds) and all(
+        kind.__module__.startswith("sklearn.") and kind.__name__ not in _READ_TABLES
+        for kind in kinds
+    )
 
 
 def refuse_unusable(family: Family, method: Method, loss: Loss) -> None:
@@ -205,6 +246,7 @@ def gibbs(
     key: jax.Array | None = None,
     progress: bool = True,
     repeats: str = "auto",
+    time: RawInput = None,
     **options: RawInput,
 ) -> Posterior:
     """Compute a posterior over a family's classes and models, with PAC-Bayes certificates.
@@ -225,6 +267,7 @@ def gibbs(
         key: The source of all randomness; `None` is a fixed key.
         progress: Whether long work shows a progress bar on a terminal.
         repeats: As for `select`.
+        time: `False` declares that rows with a time index are independent, as they must be here.
         **options: `reserve`, `particles`, `inequality` and `mesh`, as for `Gibbs`.
 
     Returns:
@@ -249,5 +292,6 @@ def gibbs(
         key=key,
         progress=progress,
         repeats=repeats,
+        time=time,
     )
     return cast(Posterior, assemble(problem, method, method.run(problem)).posterior)

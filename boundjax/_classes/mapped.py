@@ -30,6 +30,7 @@ from boundjax._contracts.protocols import SMALL_RESERVE, Data, HasInnerValues, M
 from boundjax._data.arrays import as_features
 from boundjax._data.estimators import seed_from
 from boundjax._data.features import Features, with_preprocessor
+from boundjax._data.rows import Rows
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.pytrees import FROM_ROWS, PyTree, RawInput, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement
@@ -110,7 +111,9 @@ class Mapped(Wrapper):
         x, y = data[0], np.asarray(data[1])
         seed = 0 if key is None else seed_from(key)
         fitted, made = with_preprocessor(Features.of(x), self.features, x, y, seed)
-        return dataclasses.replace(self, _fitted=fitted), (self._as_input(made), data[1])
+        return dataclasses.replace(self, _fitted=fitted), Rows(data).replace(
+            self._as_input(made)
+        ).bare()
 
     def inner_rows(self, x: RawInput) -> jax.Array:
         if self._is_unfitted():
@@ -204,7 +207,7 @@ class Mapped(Wrapper):
         return self.raw_rows and self._fitted is None
 
     def _inner_data(self, data: Data) -> Data:
-        return self.inner_rows(data[0]), data[1]
+        return Rows(data).replace(self.inner_rows(data[0])).bare()
 
     def _as_input(self, made: RawInput) -> RawInput:
         return made if takes_raw_rows(self.inner) else jax.device_put(as_features(made))

@@ -113,7 +113,7 @@ def _only_numbers(x: RawInput, held: np.ndarray) -> np.ndarray:
     cells = held if held.dtype == object else np.asarray(x, dtype=object)
     for position, column in enumerate(cells.reshape(len(cells), -1).T):
         for row, value in enumerate(column):
-            if _is_gap(value):
+            if is_gap(value):
                 found = "a gap, NaN or infinite value"
             elif held.dtype.kind in "mM" or not isinstance(value, _NUMBERS):
                 found = f"the {'text' if isinstance(value, str) else 'non-number'} {value!r}"
@@ -152,7 +152,7 @@ def as_targets(
     if is_traced(held):
         return held
     if held.dtype.kind == "O":
-        gaps = np.array([_is_gap(value) for value in np.ravel(held)], bool)
+        gaps = np.array([is_gap(value) for value in np.ravel(held)], bool)
     else:
         gaps = np.zeros(held.size, bool) if held.dtype.kind in "US" else ~np.isfinite(held)
     if gaps.any():
@@ -192,7 +192,7 @@ def as_values(y: Array, ends: tuple[RawInput, RawInput] | None = None) -> Array:
     return values
 
 
-def _is_gap(value: RawInput) -> bool:
+def is_gap(value: RawInput) -> bool:
     try:
         return value is None or bool(value != value) or value in (np.inf, -np.inf)
     except TypeError:  # pandas.NA has no truth value.

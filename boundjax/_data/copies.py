@@ -59,7 +59,9 @@ def with_copies(
         groups[fit] = len(y) + np.asarray(sides[0].groups if len(fit) else 0)
         groups[certify] = sides[-1].groups
     originals = None if repeats == "real" else find_originals(x, y, groups)
-    if len(pairs) > 1:
+    if sides[-1].times is not None:
+        originals = _at_one_time(originals, sides, np.append(fit, certify))
+    elif len(pairs) > 1:
         rows = fingerprints(x) * np.uint64(3) + fingerprints(y)
         rows = rows if originals is None else originals.astype(np.uint64)
         _refuse_overlap(rows[fit], rows[certify])
@@ -103,6 +105,17 @@ def are_new(
     _, first, original = np.unique(rows, return_index=True, return_inverse=True)
     owner = np.arange(len(rows)) if groups is None else np.asarray(take_rows(groups, index))
     return (owner == owner[first][original]) & ~np.isin(rows, earlier)
+
+
+def _at_one_time(
+    originals: np.ndarray | None, sides: list[Rows], order: np.ndarray
+) -> np.ndarray | None:
+    """A series may come back to the same values, so in time a copy must also have the same time."""
+    if originals is None:
+        return None
+    times = np.concatenate([side.times for side in sides])[np.argsort(order)]
+    found = np.asarray(numbered(originals.astype(np.int64) * len(times) + times))
+    return found if found.max() + 1 < len(found) else None
 
 
 def _joined(parts: Sequence[RawInput]) -> Cells | None:

@@ -1,4 +1,4 @@
-"""What may come with each row beside x and y: its group, its weight and a measure's covariates."""
+"""What may come with each row beside x and y: its group, weight, time and covariates."""
 
 import dataclasses
 import itertools
@@ -10,8 +10,9 @@ import numpy as np
 from boundjax._data.arrays import as_targets, checked_shape
 from boundjax._data.features import first_rows, share_changed_by_batch
 from boundjax._data.rows import Rows, numbered
-from boundjax._data.split import Split
+from boundjax._data.split import sides_of
 from boundjax._data.tables import as_table, joined_rows, refuse_reordered
+from boundjax._data.timeline import IF_INDEPENDENT, Times
 from boundjax._numerics.labels import Labels
 from boundjax._numerics.pytrees import (
     Array,
@@ -30,11 +31,12 @@ from boundjax.measures import Measure, Observations, Subgroup, measure_requireme
 
 
 class Extras(NamedTuple):
-    """An array for each of the three, or `None`. The groups are numbered from 0, with no gaps."""
+    """An array for each, or `None`. The groups and the times are numbered from 0, with no gaps."""
 
     groups: Array | None = None
     weights: Array | None = None
     covariates: Array | None = None
+    times: Array | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,12 +48,14 @@ class Scoring:
         groups: As the user gave them.
         weights: As the user gave them.
         max_weight: The largest weight that any row can have, if it was stated.
+        times: The rows' times, if they are not independent draws.
     """
 
     measure: Measure | None = None
     groups: RawInput = None
     weights: RawInput = None
     max_weight: Scalar | None = None
+    times: Times | None = None
 
 
 def read_scoring(
@@ -86,7 +90,7 @@ def refuse_misaligned(scoring: Scoring, *tables: RawInput) -> None:
         "weights": scoring.weights,
         "where": mask,
     }.items():
-        if sides := _sides(values):
+        if sides := sides_of(values):
             pairs = [*itertools.product(sides[:1], tables[:-2])]
             pairs += itertools.product(sides[1:], tables[-2:])
         else:
@@ -121,7 +125,7 @@ def read_extras(
         weights, valid = _read_weights(given, sum(counts), scoring.max_weight)
     if scoring.measure is not None:
         covariates = _read_covariates(scoring.measure, xs, sum(counts))
-    extras = Extras(groups, weights, covariates)
+    extras = Extras(groups, weights, covariates, scoring.times and numbered(scoring.times.values))
     if len(counts) == 1:
         return [extras], valid
     sides = np.split(np.arange(sum(counts)), counts[:1])
@@ -130,8 +134,14 @@ def read_extras(
             f"{len(shared):,} of the groups have rows on both sides of the split, which voids the "
             "certificate. Keep each group on one side, or let the rows be split for you."
         )
+    if (times := scoring.times) and times.values[sides[0]].max() >= times.values[sides[1]].min():
+        raise ValueError(
+            f"By {times.source}, some rows to fit on are no earlier than some that certify, which "
+            f"voids the certificate. Let the rows be split for you, or cut them at one time. "
+            f"{IF_INDEPENDENT}"
+        )
     each = (Rows((None, None), **extras._asdict()).take(side) for side in sides)
-    return [Extras(rows.groups, rows.weights, rows.covariates) for rows in each], valid
+    return [Extras(*(getattr(rows, name) for name in Extras._fields)) for rows in each], valid
 
 
 def measured(measure: Measure, x: RawInput, y: Array, read: Array, labels: Labels | None) -> float:
@@ -171,18 +181,11 @@ def _as_weights(weights: RawInput) -> Array:
     return as_targets(weights, "weights", "Give such a row the weight 0.")
 
 
-def _sides(given: RawInput) -> Sequence[RawInput]:
-    """The values for each side of a `Split`, if they were given so."""
-    sides = (given.fit, given.certify) if isinstance(given, Split) else given
-    is_pair = isinstance(sides, tuple | list) and len(sides) == 2 and np.ndim(sides[1]) > 0
-    return sides if is_pair else ()
-
-
 def _one_array(
     name: str, given: RawInput, counts: Sequence[int], read: Callable[[RawInput], Array]
 ) -> RawInput:
     """The values of all the rows, which for a `Split` may have come as one array for each side."""
-    if not (sides := _sides(given)) or (len(counts) == 1 and sides[0] is not None):
+    if not (sides := sides_of(given)) or (len(counts) == 1 and sides[0] is not None):
         return given
     held = [read(side) for side in sides if side is not None]
     for side, count in zip(held, counts, strict=False):

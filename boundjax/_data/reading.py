@@ -27,7 +27,7 @@ from boundjax._data.extras import Scoring, read_extras
 from boundjax._data.features import Features, with_preprocessor, with_witness
 from boundjax._data.rows import Rows
 from boundjax._data.seen import SeenRows
-from boundjax._data.split import Split, random_split, read_pairs
+from boundjax._data.split import Split, forward_splits, random_split, read_pairs
 from boundjax._data.suspicions import warn_if_flattened
 from boundjax._data.tables import column_names, take_rows
 from boundjax._data.targets import (
@@ -45,7 +45,15 @@ from boundjax._data.targets import (
 from boundjax._numerics.keys import library_key
 from boundjax._numerics.labels import UNKNOWN
 from boundjax._numerics.messages import printable
-from boundjax._numerics.pytrees import Array, Flag, PyTree, RawInput, Scalar, is_traced
+from boundjax._numerics.pytrees import (
+    Array,
+    Flag,
+    PyTree,
+    RawInput,
+    Scalar,
+    array_module,
+    is_traced,
+)
 from boundjax._numerics.requirements import enforce, probability, safe_width
 from boundjax._numerics.settings import float_dtype
 from boundjax._numerics.status import Status, first_fault, joined
@@ -125,7 +133,11 @@ def read_rows(
         for x, own, more in zip(xs, floats, extras, strict=True)
     ]
     if share := not isinstance(data, Split) and fit_share(max(needs.values(), default=0.0)):
-        sides = [*map(sides[0].take, random_split(len(ys[0]), share, split_key, sides[0].groups))]
+        if sides[0].times is None:
+            split = random_split(len(ys[0]), share, split_key, sides[0].groups)
+        else:
+            (split,) = forward_splits(sides[0].times, share)
+        sides = [*map(sides[0].take, split)]
         ys *= 2
     _require_fit_rows(len(sides) > 1, needs, trains_on_fit)
     seen = SeenRows()
@@ -275,7 +287,8 @@ def _encoded(
         )
     in_range = enforce(mostly_in_range(loss, y) for y in ys)
     if lacks_range(loss):
-        loss = loss.with_ends_of(take_rows(encoded(loss, ys[0]), sides[0].positions))
+        seen = take_rows(encoded(loss, ys[0]), sides[0].positions)
+        loss = loss.with_ends_of(_with_drift(seen, sides[0].times))
     targets = [take_rows(encoded(loss, y), s.positions) for y, s in zip(ys, sides, strict=True)]
     labels_valid: Flag = True
     if loss.labels is not None and len(sides) > 1:
@@ -292,6 +305,19 @@ def _encoded(
         (enforce(loss.requirements()) & in_range, Status.BAD_RANGE),
     )
     return loss, targets, status
+
+
+def _with_drift(y: Array, times: np.ndarray | None) -> Array:
+    """The targets, and those that are to be expected if they move on as they have, or turn back.
+
+    A range that held only the past would clip every forecast of a trend.
+    """
+    if times is None or len(y) < 2:
+        return y
+    xp = array_module(y)
+    early, late = xp.array_split(take_rows(y, np.argsort(times, kind="stable")), 2)
+    drift = xp.median(late, axis=0) - xp.median(early, axis=0)
+    return xp.concatenate([y + 2 * drift, y - drift])
 
 
 def _label_sources(sides: Sequence[Array], prefer_fit: bool) -> list[Array]:

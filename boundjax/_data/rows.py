@@ -13,7 +13,7 @@ from boundjax._data.tables import joined_rows, take_rows
 from boundjax._numerics.padding import padded_length, with_padding
 from boundjax._numerics.pytrees import Array, PyTree, RawInput, is_traced, unfolded
 
-_ONE_A_ROW = ("table", "groups", "weights", "covariates", "originals", "together")
+_ONE_A_ROW = ("table", "groups", "weights", "covariates", "times", "originals", "together")
 _NUMBERED = ("groups", "together")
 
 
@@ -28,6 +28,7 @@ class Rows(tuple[jax.Array, jax.Array]):
         groups: Each row's group, numbered from 0 with no gaps.
         weights: Each row's weight in the certified risk.
         covariates: What a measure knows of each row.
+        times: If the rows are in time, a number for each that grows with its time.
         originals: If the table holds copies, a number that a row's copies share.
         together: A number for the rows that no fold may part: a group's, or one row's copies.
         positions: Where these rows are among those that they were taken from.
@@ -39,6 +40,7 @@ class Rows(tuple[jax.Array, jax.Array]):
     groups: Array | None = None
     weights: Array | None = None
     covariates: Array | None = None
+    times: np.ndarray | None = None
     originals: np.ndarray | None = None
     together: Array | None = None
     positions: Array | None = None
@@ -100,7 +102,7 @@ class Rows(tuple[jax.Array, jax.Array]):
 
     def bare(self) -> Data:
         """No more than a class may need, which is a plain pair wherever that will do."""
-        needed = {"real": self.real, "counted": self.counted, "together": self.together}
+        needed = {name: getattr(self, name) for name in ("real", "counted", "together", "times")}
         is_plain = all(value is None for value in needed.values())
         return (self.x, self.y) if is_plain else Rows((self.x, self.y), **needed)
 

@@ -3,10 +3,12 @@
 import dataclasses
 import itertools
 import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from boundjax._data.arrays import unpack_pair
 from boundjax._data.rows import Rows
@@ -29,7 +31,7 @@ class Split:
         fit: The pair `(x, y)` that `Holdout` trains on. The other methods train on the certifying
             rows, and use these only to prepare the classes, so for them it may be `None`.
         certify: The pair `(x, y)` on which the certificate is computed. Its rows must be
-            independent of those in `fit`.
+            independent of those in `fit`, or else have later times.
 
     >>> x = np.random.default_rng(0).uniform(size=1000)
     >>> data = bj.Split(fit=(x[:700], x[:700] > 0.5), certify=(x[700:], x[700:] > 0.5))
@@ -55,6 +57,13 @@ def read_pairs(data: RawInput) -> list[tuple[RawInput, Array]]:
             "Pass (x, y) and let select divide it."
         )
     return [fit, certify]
+
+
+def sides_of(given: RawInput) -> Sequence[RawInput]:
+    """The values for each side of a `Split`, if they were given so."""
+    sides = (given.fit, given.certify) if isinstance(given, Split) else given
+    is_pair = isinstance(sides, tuple | list) and len(sides) == 2 and np.ndim(sides[1]) > 0
+    return sides if is_pair else ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,9 +122,13 @@ def folds_of(rows: Rows, count: int, loss: Loss, key: jax.Array) -> list[tuple[A
     A fold is left out if it would train on a single label, from which there is nothing to learn.
     """
     key = library_key(key, "folds")
-    folds = Shuffle.of(len(rows.y), rows.together, key).folds(count)
+    folds: Sequence[tuple[Array, Array]]
+    if rows.times is not None and np.ptp(rows.times):
+        folds = forward_splits(rows.times, np.arange(1, count + 1) / (count + 1))
+    else:
+        folds = Shuffle.of(len(rows.y), rows.together, key).folds(count)
     if loss.labels is None or is_traced(rows.y, key):
-        return folds
+        return list(folds)
     return [fold for fold in folds if np.ptp(take_rows(rows.y, fold[0]))]
 
 
@@ -131,6 +144,22 @@ def random_split(
         )
     fitting = units - min(max(round(units * (1 - fit_share)), 1), units - 1)
     return shuffle.rows(0, fitting), shuffle.rows(fitting, units)
+
+
+def forward_splits(times: np.ndarray, shares: ArrayLike) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Cut the rows in time near each share. Give those before each cut, and those up to the next.
+
+    Rows of one time stay together, so there may be fewer cuts than shares.
+    """
+    order = np.argsort(times, kind="stable")
+    starts = 1 + np.flatnonzero(np.diff(times[order]))
+    if not len(starts):
+        raise ValueError(
+            "All the rows have one time, but it takes at least 2: one to fit and one to certify. "
+            "If the rows are independent draws, pass time=False."
+        )
+    cuts = {starts[np.abs(starts - share * len(times)).argmin()] for share in np.ravel(shares)}
+    return [(order[:a], order[a:b]) for a, b in itertools.pairwise([*sorted(cuts), len(times)])]
 
 
 def _shuffled(key: jax.Array, rows: int) -> Array:

@@ -43,8 +43,8 @@ class Task:
 
     def _for_class(self, member: ModelClass) -> "Task":
         sides = (side and Rows(side).for_class(member) for side in (self.fit, self.certify))
-        # Only a class that makes folds of its own is told which rows belong together.
-        told = {} if can(member, HasParts) else {"together": None}
+        # Only a class that makes folds of its own is told which rows belong together, and when.
+        told = {} if can(member, HasParts) else {"together": None, "times": None}
         fit, certify = (side and Rows(side, **told).bare() for side in sides)
         return dataclasses.replace(self, fit=fit, certify=cast(Data, certify))
 
@@ -91,6 +91,8 @@ class Problem:
     _measure: Measure | None = None
     _max_weight: Scalar | None = None
     _chose_range: bool = False
+    # The times of the certifying rows, in words.
+    _period: str | None = None
     _seen: SeenRows = SeenRows()  # noqa: RUF009
     # A search fits its estimators through joblib.
     _launcher: Launcher | None = None
@@ -142,6 +144,8 @@ def posed(
         fit = sides[0] if len(sides) > 1 else None
         return Task(fit, sides[-1], read.loss, delta, library_key(key, "classes"))
 
+    last = read.sides[-1]
+    later = slice(-len(last.y), None) if last.positions is None else last.positions
     return Problem(
         family,
         weights,
@@ -151,9 +155,10 @@ def posed(
         joined(first_fault((is_prior, Status.BAD_PRIOR)), read.status),
         key,
         progress,
-        certifying_rows=read.sides[-1].positions,
+        certifying_rows=last.positions,
         _measure=read.measure,
         _max_weight=scoring.max_weight,
         _chose_range=lacks_range(loss),
+        _period=scoring.times and scoring.times.take(later).period(),
         _seen=read.seen,
     )

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from boundjax._data.extras import Scoring
 from boundjax._data.split import folds_of
+from boundjax._data.timeline import IF_INDEPENDENT
 from boundjax._fitting.problem import Problem
 from boundjax._fitting.runs import Job, Runs
 from boundjax._methods.folds import cross_validate, fold_count
@@ -35,6 +36,8 @@ class Holdout(Method):
     rate, the least bound chooses. For other losses, the least validation loss does, after a charge
     for a small prior weight (D1). The chosen model is never refitted.
 
+    If the rows are in time, the validation rows are the latest, and the folds go forward (S2).
+
     Args:
         fraction: The share of rows to validate on.
         inequality: `"hoeffding"` for Hoeffding's bound (V1), or `"kl"`, `"binomial"` or `"betting"`
@@ -59,6 +62,7 @@ class Holdout(Method):
     scores_every_row: ClassVar[bool] = True
     takes_groups: ClassVar[bool] = True
     takes_measures: ClassVar[bool] = True
+    takes_times: ClassVar[bool] = True
 
     def fit_share(self, wanted: float) -> float:
         return 1 - self.fraction
@@ -82,6 +86,10 @@ class Holdout(Method):
             return refusal
         if scoring.measure is not None and self.inequality != "auto":
             return "A measure, or weights, choose their own inequality. Leave inequality='auto'."
+        if scoring.times is not None and self.inequality != "auto":
+            return (
+                f"Rows in time have their own inequality. Leave inequality='auto'. {IF_INDEPENDENT}"
+            )
         is_binomial = self.inequality == "binomial"
         return NO_BINOMIAL if scoring.groups is not None and is_binomial else None
 

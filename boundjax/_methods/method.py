@@ -70,6 +70,9 @@ class Method(abc.ABC):
     takes_measures: ClassVar[bool] = False
     """Whether `run` certifies a measure, or weighted rows. If not, they are refused."""
 
+    takes_times: ClassVar[bool] = False
+    """Whether `run` allows for rows in time. If not, they are refused."""
+
     scores_every_row: ClassVar[bool] = False
     """Whether no certificate's `empirical` is below the model's mean loss on the certifying rows.
 
@@ -79,7 +82,7 @@ class Method(abc.ABC):
     def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
         # These are claims about one particular `run`.
-        for claim in ("takes_groups", "takes_measures", "scores_every_row"):
+        for claim in ("takes_groups", "takes_measures", "takes_times", "scores_every_row"):
             if is_outdated(cls, claim, ["run"]):
                 setattr(cls, claim, False)
 
@@ -96,8 +99,16 @@ class Method(abc.ABC):
         return member
 
     def _refusal(self, scoring: Scoring) -> str | None:
-        """Why this method has no proof for a measure, weights or groups, if any are asked for."""
+        """Why this method has no proof for the measure, weights, groups or times asked for."""
         name = type(self).__name__
+        if scoring.times is not None and (scoring.groups is not None or not self.takes_times):
+            what = name if scoring.groups is None else "groups="
+            return (
+                f"The rows are in time, by {scoring.times.source}, and {what} has no proof for "
+                "that. Use method=bj.Holdout() with no groups, which certifies on the later rows. "
+                f"If the {'rows' if scoring.groups is None else 'groups'} are independent draws, "
+                "pass time=False."
+            )
         if scoring.measure is not None and not self.takes_measures:
             what = "weights" if scoring.weights is not None else type(scoring.measure).__name__
             return (

@@ -60,7 +60,7 @@ class Race:
             n = 0
             limits = np.full((count, count), widest_difference(rules.low, rules.high))
         else:
-            n, had = int(np.asarray(earlier.n)), np.shape(earlier.scores)[1]
+            n, had = int(np.asarray(earlier.n)), np.asarray(earlier.scores).shape[1]
             self.scores[:, :had], self._first_rows = earlier.scores, earlier._first_rows or had
             limits = np.array(earlier._limits)
         running = np.flatnonzero(~(limits < 0).any(axis=0))

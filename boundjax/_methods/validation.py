@@ -22,6 +22,7 @@ from boundjax._numerics.status import Status, first_fault, joined
 from boundjax.bounds import (
     Certificate,
     by_group,
+    forward_certificate,
     holdout_of_first,
     rank_by_bound,
 )
@@ -94,6 +95,7 @@ def _certify_rows(
         losses = unit_losses(readings.values, rows.groups, *loss.range)
         grouped = rows.groups is not None
         inequality = resolve_inequality(inequality, loss.is_zero_one, grouped=grouped)
+        inequality = inequality if rows.times is None else "forward"
         given = losses, readings.status, q, delta, *loss.range
         found = certify_candidates(*given, inequality=inequality, is_zero_one=loss.is_zero_one)
         return found._replace(certificates=by_group(found.certificates)) if grouped else found
@@ -142,7 +144,8 @@ def certify_candidates(
     chex.assert_shape([status, weights], (len(losses),))
     padded, n = padded_losses(losses)
     n = n if count is None else cast(int, count)
-    certificates, ranks = _certify_padded(padded, n, status, weights, delta, low, high, inequality)
+    given = padded, n, status, weights, delta, low, high
+    certificates, ranks = _certify_padded(*given, inequality, is_zero_one)
     # Hoeffding's oracle inequality (V1) is about the least bound.
     if is_zero_one or inequality in ("binomial", "hoeffding"):
         return Validated(certificates, ranks, None, losses)
@@ -161,14 +164,15 @@ def _certify_padded(
     low: Scalar,
     high: Scalar,
     inequality: str,
+    is_zero_one: bool,
 ) -> tuple[Certificate, jax.Array]:
     def certify(candidate: tuple[jax.Array, ...]) -> Certificate:
         losses, status, q = candidate
         losses = jnp.where(status == Status.OK, losses, high)
-        certificate = holdout_of_first(
-            losses, n, delta=delta, q=q, low=low, high=high, inequality=inequality
-        )
-        return certificate.voided(status)
+        numbers = {"delta": delta, "q": q, "low": low, "high": high}
+        if inequality == "forward":
+            return forward_certificate(losses, n, is_zero_one, **numbers).voided(status)
+        return holdout_of_first(losses, n, inequality=inequality, **numbers).voided(status)
 
     at_once = min(LOSSES_AT_ONCE // losses.shape[1], 1024)
     certificates = map_in_chunks(certify, (losses, status, weights), at_once)

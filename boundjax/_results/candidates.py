@@ -18,6 +18,11 @@ def compare_candidates(result: Record, delta: Scalar | None) -> Comparison:
             "losses on new rows to bj.compare."
         )
     each, claim = result.certificates, claim_of(result.certificate)
+    if claim.period is not None:
+        raise ValueError(
+            "compare has no proof for rows in time. Give each pair's losses to "
+            "bj.Monitor(paired=True), or, if the rows are independent, select with time=False."
+        )
     delta = result.certificate.delta if delta is None else delta
     enforce([probability("delta", delta, 0.05)])
     low, high, xp = result.certificate.low, result.certificate.high, array_module(result)

@@ -161,10 +161,9 @@ def draw_against_n(curves: Mapping[str, np.ndarray], xlabel: str, ax: Axes) -> A
     return ax
 
 
-def draw_band(
-    n: np.ndarray, mean: np.ndarray, low: np.ndarray, high: np.ndarray, ylabel: str, ax: Axes
-) -> Axes:
-    """A running mean, inside its interval."""
+def draw_band(points: np.ndarray, ylabel: str, ax: Axes) -> Axes:
+    """A running mean inside its interval, from the rows `(n, mean, low, high)` of `points`."""
+    n, mean, low, high = points
     ax = _axes(ax, (7.5, 4))
     ax.plot(n, mean, color=_BLUE, label="observed")
     ax.fill_between(n, low, high, color=_PALE_BLUE, linewidth=0, label="expected, certified")

@@ -271,6 +271,11 @@ class Selection(Record):
                 "certify_other is for a mean loss, and this result is for a measure or weights. "
                 "Use bj.certify_predictions on labelled rows that neither model has seen."
             )
+        if claim_of(self.certificate).period is not None:
+            raise ValueError(
+                "This certificate is for a period that has passed, so new rows cannot carry it to "
+                "another model. Give that model's losses to bj.Monitor as they come."
+            )
         refuse_without_triangle(loss := cast(Loss, self.loss))
         x = as_rows(x, has_parts=self._features.has_parts)
         outputs, groups = self.outputs(x), read_other_groups(self.certificate, groups, x)

@@ -8,8 +8,9 @@ import numpy as np
 from sklearn import model_selection
 
 from boundjax._contracts.family import checked_names
-from boundjax._data.split import random_split
-from boundjax._data.tables import take_rows
+from boundjax._data.split import forward_splits, random_split
+from boundjax._data.tables import row_count, take_rows
+from boundjax._data.timeline import Times, read_times
 from boundjax._methods.holdout import Holdout
 from boundjax._numerics.keys import library_key
 from boundjax._numerics.messages import warn
@@ -41,13 +42,29 @@ def is_own_split(cv: RawInput) -> bool:
     return isinstance(cv, model_selection.PredefinedSplit | Iterable) and not isinstance(cv, str)
 
 
+def is_forward(cv: RawInput) -> bool:
+    return type(cv) is model_selection.TimeSeriesSplit
+
+
+def search_times(cv: RawInput, time: RawInput, X: RawInput, y: RawInput) -> Times | None:
+    """The rows' times. A `TimeSeriesSplit` says that rows which have none are in order."""
+    if is_forward(cv) and time is False:
+        raise ValueError("cv=TimeSeriesSplit and time=False contradict each other. Leave one out.")
+    times = read_times(time, [(X, y)])
+    if times is None and is_forward(cv):
+        return Times(np.arange(row_count(X)), source="cv=TimeSeriesSplit")
+    return times
+
+
 def split_rows(
-    cv: RawInput, y: np.ndarray, groups: Array | None, key: jax.Array | None
+    cv: RawInput, y: np.ndarray, groups: Array | None, times: Times | None, key: jax.Array | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The positions of the training rows and of the validation rows."""
     if is_own_split(cv):
         return _own_split(list(cv if isinstance(cv, Iterable) else cv.split()), len(y))
-    if (seed := getattr(cv, "random_state", None)) is not None:
+    if times is not None and is_forward(cv):
+        return _last_split(cv, times.values)
+    if times is None and (seed := getattr(cv, "random_state", None)) is not None:
         if type(cv) in (_BY_ROW if groups is None else _GROUPED) and type(cv) not in _STRATIFIED:
             # It shuffles, and is blind to the data, so its split is as good as ours.
             return _first_split(cv, len(y), groups)
@@ -58,7 +75,10 @@ def split_rows(
             f"cv={cv!r} leaves no rows to train on or none to validate on. Pass a number of folds "
             "of at least 2, or a share of the rows such as 0.2."
         )
-    training, validation = random_split(len(y), 1 - share, library_key(key, "split"), groups)
+    if times is None:
+        training, validation = random_split(len(y), 1 - share, library_key(key, "split"), groups)
+    else:
+        ((training, validation),) = forward_splits(times.values, 1 - share)
     return np.asarray(training), np.asarray(validation)
 
 
@@ -76,12 +96,12 @@ def _validation_share(cv: RawInput, rows: int, groups: Array | None) -> float:
         raise ValueError(f"cv={type(cv).__name__} needs each row's group. Pass groups= to fit.")
     if type(cv) in _STRATIFIED:
         message = f"A stratified split voids a certificate, so cv={type(cv).__name__} sets only the"
-        warn(f"{message} size of one random split.")
+        warn(f"{message} size of one split.")
     elif type(cv) not in (*_BY_ROW, *_GROUPED):
         raise ValueError(
-            f"cv={type(cv).__name__} cannot be used: a certificate needs independent rows or "
-            "groups (no time order), and one split that ignores the labels. Pass a number of "
-            "folds, a share of the rows, or a list of one (train, validation) pair."
+            f"cv={type(cv).__name__} cannot be used: a certificate needs one split that ignores "
+            "the labels. Pass a number of folds, a share of the rows, a TimeSeriesSplit, or a list "
+            "of one (train, validation) pair."
         )
     if groups is None or type(cv) not in _GROUPED:
         return len(_first_split(cv, rows, None)[1]) / rows
@@ -94,6 +114,15 @@ def _validation_share(cv: RawInput, rows: int, groups: Array | None) -> float:
 def _first_split(cv: RawInput, rows: int, groups: Array | None) -> tuple[np.ndarray, np.ndarray]:
     blank = np.zeros(rows, int)
     return next(iter(cv.split(blank, blank, groups)))
+
+
+def _last_split(cv: RawInput, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The splitter's last split of the rows in time, moved so as not to part rows of one time."""
+    *_, (_, validation) = cv.split(times)
+    ((earlier, later),) = forward_splits(times, validation[0] / len(times))
+    if len(earlier) <= cv.gap:
+        raise ValueError("The gap of cv leaves no rows to train on. Make it smaller.")
+    return earlier[: len(earlier) - cv.gap][-(cv.max_train_size or len(earlier)) :], later
 
 
 def _own_split(splits: Sequence[RawInput], rows: int) -> tuple[np.ndarray, np.ndarray]:

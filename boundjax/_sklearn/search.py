@@ -23,7 +23,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from boundjax._api.assembly import assemble
-from boundjax._api.select import build_problem
+from boundjax._api.select import build_problem, unread_column
 from boundjax._classes.learner import Learner
 from boundjax._contracts.family import Family
 from boundjax._contracts.protocols import ModelClass
@@ -32,6 +32,7 @@ from boundjax._data.estimators import seed_from
 from boundjax._data.extras import Scoring, read_extras, read_groups, refuse_mask, refuse_misaligned
 from boundjax._data.split import Split
 from boundjax._data.tables import take_rows
+from boundjax._data.timeline import without_column
 from boundjax._fitting.problem import Problem
 from boundjax._fitting.runs import NothingFitted
 from boundjax._methods.holdout import Holdout
@@ -76,7 +77,7 @@ def _delegated(name: str) -> Callable[..., RawInput]:
 class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
     """A replacement for `GridSearchCV` that also bounds the chosen model's true risk.
 
-    It uses one random split. Every candidate is trained on the training rows, and gets a confidence
+    It uses one split. Every candidate is trained on the training rows, and gets a confidence
     bound (V3) from the validation rows. The choice is made as in `bj.Holdout`, and is not
     retrained. Put all preprocessing in `estimator`, as a pipeline.
 
@@ -93,7 +94,8 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
             warning. `predict` never uses it, and only `selection_.certify_other` can certify it.
         cv: Which rows to validate on. Pass their share (0.2 by default), or a list of one
             `(train, validation)` pair. A number of folds, a `KFold` or a `ShuffleSplit` gives one
-            split with the size of one fold, which is the splitter's first if it has a seed.
+            split with the size of one fold, which is the splitter's first if it has a seed. A
+            `TimeSeriesSplit` gives its last. If the rows are in time, the latest always validate.
         verbose: If positive, joblib reports its progress and the table is printed.
         pre_dispatch: As for `GridSearchCV`.
         error_score: `"raise"`, or the score to list for a candidate that fails. Such a candidate is
@@ -143,7 +145,7 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
     _by_row: Certificate | None = None
 
     # Groups that scikit-learn routed only to an outer splitter would leave the certificate void.
-    __metadata_request__fit: ClassVar = {"groups": True}
+    __metadata_request__fit: ClassVar = {"groups": True, "time": True}
     # Weights that are routed to `fit` neither change `score` nor stop it, until it requests them.
     __metadata_request__score: ClassVar = {"sample_weight": WARN}
 
@@ -190,34 +192,48 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         self.max_group_size = max_group_size
         self.repeats = repeats
 
-    def fit(self, X: RawInput, y: RawInput, *, groups: RawInput = None, **params: RawInput) -> Self:
+    def fit(
+        self,
+        X: RawInput,
+        y: RawInput,
+        *,
+        groups: RawInput = None,
+        time: RawInput = None,
+        **params: RawInput,
+    ) -> Self:
         """Fit and certify every candidate on the features `X` and targets `y`, and return `self`.
 
         With `groups=`, no group is divided, and the certificate is for a random row of a new group.
+        `time=` is as for `bj.select`.
         The other `params` are passed to each candidate's `fit`. Sample weights among them affect
         training only: the certified risk is unweighted.
         """
         self._check_arguments()
         given = self.scoring if isinstance(self.scoring, Measure) else None
         refuse_misaligned(Scoring(given, groups), X, y)
-        y = checked_targets(self, y, classifies=is_classifier(self))
+        given_y, y = y, checked_targets(self, y, classifies=is_classifier(self))
         X, y = indexable(X, y)
+        times = grid.search_times(self.cv, time, X, given_y)
         key = key_from(self.random_state)
         params = self._routed(params, groups)
         groups = None if groups is None else self._checked_groups(groups, len(y))
-        sides = grid.split_rows(self.cv, y, groups, key)
+        sides = grid.split_rows(self.cv, y, groups, times, key)
+        if not (settings := list(ParameterGrid(self.param_grid))):
+            raise ValueError("param_grid is empty. Pass {} to certify the estimator as it is.")
+        learners = [Learner(_candidate(self.estimator, setting)) for setting in settings]
+        X = without_column(X, unread_column(times, learners, None))
         split = Split(*((take_rows(X, side), y[side]) for side in sides))
-        settings = list(ParameterGrid(self.param_grid))
         method = Holdout(inequality=self.inequality, folds=self.folds)
         loss, measure = what_to_certify(self.scoring, self.loss, y, classifies=is_classifier(self))
         order = np.concatenate(sides)
         problem = self._build_problem(
-            settings,
+            Family(learners, grid.candidate_names(settings)),
             split,
             method,
             loss=loss,
             measure=_on_rows(measure, order, len(y)),
             groups=None if groups is None else groups[order],
+            time=False if times is None else times.take(order),
             key=key,
         )
         launcher = ThroughJoblib(
@@ -373,13 +389,9 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
             raise ValueError(f"error_score must be 'raise' or a number, not {self.error_score!r}.")
 
     def _build_problem(
-        self, settings: list[RawInput], split: Split, method: Holdout, **options: RawInput
+        self, family: Family, split: Split, method: Holdout, **options: RawInput
     ) -> Problem:
-        if not settings:
-            raise ValueError("param_grid is empty. Pass {} to certify the estimator as it is.")
         refuse_other_kind(options["loss"], classifies=is_classifier(self))
-        candidates = [_candidate(self.estimator, setting) for setting in settings]
-        family = Family(map(Learner, candidates), grid.candidate_names(settings))
         options |= {"delta": self.delta, "progress": self.progress, "repeats": self.repeats}
         ours = not grid.is_own_split(self.cv)
         return build_problem(family, split, self.prior, method, is_our_split=ours, **options)

@@ -1,5 +1,6 @@
 """`select` as a scikit-learn classifier and regressor."""
 
+from collections.abc import Hashable
 from typing import ClassVar, Self, cast
 
 import numpy as np
@@ -9,13 +10,14 @@ from sklearn.utils import indexable
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from boundjax import families
-from boundjax._api.select import select
+from boundjax._api.select import select, unread_column
 from boundjax._classes.learner import as_model_class
 from boundjax._contracts.capabilities import takes_raw_rows
 from boundjax._contracts.family import as_family
 from boundjax._data.extras import Scoring, refuse_misaligned
 from boundjax._data.layouts import holds_parts
 from boundjax._data.tables import as_table
+from boundjax._data.timeline import read_times, without_column
 from boundjax._methods.holdout import Holdout
 from boundjax._methods.method import Method
 from boundjax._numerics.pytrees import RawInput
@@ -41,9 +43,10 @@ class _Selector(BaseEstimator):
     repeats: str = "auto"  # Released pickles lack it.
 
     # Groups that scikit-learn routed only to an outer splitter would leave the certificate void.
-    __metadata_request__fit: ClassVar = {"groups": True}
+    __metadata_request__fit: ClassVar = {"groups": True, "time": True}
 
     _has_parts = False
+    _unread: Hashable = None
 
     def __init__(
         self,
@@ -68,10 +71,13 @@ class _Selector(BaseEstimator):
         self.progress = progress
         self.repeats = repeats
 
-    def fit(self, X: RawInput, y: RawInput, *, groups: RawInput = None) -> Self:
-        """Split the rows at random, choose a model and certify it. It is never refitted.
+    def fit(
+        self, X: RawInput, y: RawInput, *, groups: RawInput = None, time: RawInput = None
+    ) -> Self:
+        """Split the rows, choose a model and certify it. It is never refitted.
 
         With `groups`, no group is divided, and the certificate is for a random row of a new group.
+        `time` is as for `bj.select`.
         """
         refuse_misaligned(Scoring(groups=groups), X, y)
         classifies = isinstance(self, ClassifierMixin)
@@ -79,11 +85,13 @@ class _Selector(BaseEstimator):
         method = Holdout() if self.method is None else self.method
         defaults = families.classifiers if classifies else families.regressors
         family = defaults(method) if self.family is None else self.family
-        members = map(as_model_class, as_family(family, self.prior))
+        members = [*map(as_model_class, as_family(family, self.prior))]
         self._takes_tables = self.preprocess is not None or all(map(takes_raw_rows, members))
         self._has_parts = holds_parts(X, y)
+        given_y, y = y, checked_targets(self, y, classifies=classifies)
+        times = read_times(time, [(X, given_y)])
+        self._unread = unread_column(times, members, self.preprocess)
         X = self._checked(X, reset=True)
-        y = checked_targets(self, y, classifies=classifies)
         result = select(
             family,
             (X, y),
@@ -97,6 +105,7 @@ class _Selector(BaseEstimator):
             progress=self.progress,
             groups=groups,
             repeats=self.repeats,
+            time=times or False,
         )
         record(self, result)
         if classifies:
@@ -114,6 +123,7 @@ class _Selector(BaseEstimator):
     def _checked(self, X: RawInput, *, reset: bool) -> RawInput:
         if self._has_parts:  # `select` checks several arrays, which scikit-learn cannot.
             return X
+        X = without_column(X, self._unread)
         if self._takes_tables:
             # Whatever reads the table checks it, and `select` puts its columns in order by name.
             X = indexable(X)[0]

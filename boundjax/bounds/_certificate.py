@@ -147,7 +147,8 @@ class Certificate:
         limit = f"at most {format_up(self.bound)}"
         if self.score_bound is not None:
             limit = f"at least {format_down(self.score_bound)}"
-        subject = claim.subject or f"the true {risk}"
+        subject = claim.subject or f"the {'expected' if claim.period else 'true'} {risk}"
+        subject += f" {claim.period}" if claim.period else ""
         if (clipped := clipped_range(self.assumptions)) and "clipped" not in subject:
             subject += f" (with values clipped to {clipped})"
         text = f"With confidence {format_confidence(self.delta)}, {subject} is {limit}"
@@ -165,7 +166,8 @@ class Certificate:
             why = "the score is never lower" if claim.is_score else "the loss is never larger"
             is_short = claim.shortage is not None and (n == 0 or float(self.bound) == np.inf)
             text += f", which is vacuous: {claim.shortage if is_short else why}"
-        return printable(f"{text}{claim.proviso}.{amendments_text(self.inputs)}")
+        after = " It promises nothing after that period." if claim.period else ""
+        return printable(f"{text}{claim.proviso}.{after}{amendments_text(self.inputs)}")
 
     def __str__(self) -> str:
         if not self._is_readable():
@@ -201,6 +203,7 @@ class Certificate:
             shown |= {"bound": format_up(self.bound), "status": Status(int(self.status)).name}
         claim = claim_of(self)
         about = {"of": claim.subject, "clipped_to": clipped_range(self.assumptions)}
+        about["period"] = claim.period
         about["per"] = "group" if claim.unit == "groups" else None
         shown |= {name: repr(text) for name, text in about.items() if text}
         fields = ", ".join(f"{name}={text}" for name, text in shown.items())

@@ -15,6 +15,7 @@ class Claim:
         unit: What n counts.
         shortage: Why the bound is vacuous, if there are too few rows to say anything.
         proviso: A clause that ends the sentence.
+        period: When the certifying rows came, if they are in time.
     """
 
     subject: str | None = None
@@ -22,6 +23,7 @@ class Claim:
     unit: str = "rows"
     shortage: str | None = None
     proviso: str = ""
+    period: str | None = None
 
 
 def mirrored(value: Array, low: Array, high: Array) -> Array:

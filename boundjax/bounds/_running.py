@@ -39,14 +39,14 @@ def tallied(tally: jax.Array, losses: jax.Array, counts: jax.Array) -> jax.Array
 
 
 def running_certificate(
-    tally: jax.Array, n: jax.Array, status: jax.Array, **numbers: jax.Array
+    tally: jax.Array, n: jax.Array, status: jax.Array, **numbers: ArrayLike
 ) -> Certificate:
     """The certificate of a tally of n losses, at `delta` and `q`, in the range `low` to `high`."""
     # With no rows, one of the worst loss makes the bound vacuous, and not void.
     rows = round_up(as_float(tally[0]) + as_float(tally[1]) / PARTS, 2).at[-1].add(as_float(n < 1))
     count = jnp.maximum(n, 1)
     mean = jnp.minimum(round_up(upper_sum(rows * as_float(GRID)) / as_float(count), 3), 1)
-    empirical = from_unit(mean, numbers["low"], numbers["high"])
+    empirical = from_unit(mean, as_float(numbers["low"]), as_float(numbers["high"]))
     certificate = _certify("S1", empirical, _RUNNING_BETS, n=count, histogram=rows, **numbers)
     return dataclasses.replace(certificate, n=jnp.maximum(n, 0)).voided(status)
 
@@ -54,7 +54,7 @@ def running_certificate(
 def forward_certificate(
     losses: Array, n: int | jax.Array, is_zero_one: bool, **numbers: ArrayLike
 ) -> Certificate:
-    """The certificate of the first n losses, from rows that are later than all the training rows."""
+    """The certificate of the first n losses, from rows that come after all the training rows."""
     mean, summary, valid = summarise_losses(losses, n, numbers["low"], numbers["high"], "betting")
     # No variance is large enough to call for a stake below this one.
     odds = 1.5 * jnp.sqrt(2 * jnp.fmin(log_inverse(numbers["delta"]) + 1, 100) / n)
