@@ -10,9 +10,9 @@ import numpy as np
 from boundjax._data.arrays import as_targets, checked_shape
 from boundjax._data.features import first_rows, share_changed_by_batch
 from boundjax._data.rows import Rows, numbered
-from boundjax._data.split import sides_of
+from boundjax._data.split import IF_INDEPENDENT, sides_of
 from boundjax._data.tables import as_table, joined_rows, refuse_reordered
-from boundjax._data.timeline import IF_INDEPENDENT, Times
+from boundjax._data.timeline import Times
 from boundjax._numerics.labels import Labels
 from boundjax._numerics.pytrees import (
     Array,
@@ -137,7 +137,7 @@ def read_extras(
     if (times := scoring.times) and times.values[sides[0]].max() >= times.values[sides[1]].min():
         raise ValueError(
             f"By {times.source}, some rows to fit on are no earlier than some that certify, which "
-            f"voids the certificate. Let the rows be split for you, or cut them at one time. "
+            "voids the certificate. Let the rows be split for you, or cut them at one time. "
             f"{IF_INDEPENDENT}"
         )
     each = (Rows((None, None), **extras._asdict()).take(side) for side in sides)

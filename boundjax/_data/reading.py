@@ -316,7 +316,7 @@ def _with_drift(y: Array, times: np.ndarray | None) -> Array:
         return y
     xp = array_module(y)
     early, late = xp.array_split(take_rows(y, np.argsort(times, kind="stable")), 2)
-    drift = xp.median(late, axis=0) - xp.median(early, axis=0)
+    drift = late.mean(axis=0) - early.mean(axis=0)
     return xp.concatenate([y + 2 * drift, y - drift])
 
 

@@ -19,6 +19,8 @@ from boundjax._numerics.padding import padded_length
 from boundjax._numerics.pytrees import Array, RawInput, array_module, is_traced, pytree
 from boundjax.losses import Loss
 
+IF_INDEPENDENT = "If the rows are independent draws, pass time=False."
+
 
 @pytree
 class Split:
@@ -156,7 +158,7 @@ def forward_splits(times: np.ndarray, shares: ArrayLike) -> list[tuple[np.ndarra
     if not len(starts):
         raise ValueError(
             "All the rows have one time, but it takes at least 2: one to fit and one to certify. "
-            "If the rows are independent draws, pass time=False."
+            f"{IF_INDEPENDENT}"
         )
     cuts = {starts[np.abs(starts - share * len(times)).argmin()] for share in np.ravel(shares)}
     return [(order[:a], order[a:b]) for a, b in itertools.pairwise([*sorted(cuts), len(times)])]

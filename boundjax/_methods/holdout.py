@@ -4,8 +4,7 @@ import dataclasses
 from typing import ClassVar
 
 from boundjax._data.extras import Scoring
-from boundjax._data.split import folds_of
-from boundjax._data.timeline import IF_INDEPENDENT
+from boundjax._data.split import IF_INDEPENDENT, folds_of
 from boundjax._fitting.problem import Problem
 from boundjax._fitting.runs import Job, Runs
 from boundjax._methods.folds import cross_validate, fold_count

@@ -52,7 +52,7 @@ def search_times(cv: RawInput, time: RawInput, X: RawInput, y: RawInput) -> Time
         raise ValueError("cv=TimeSeriesSplit and time=False contradict each other. Leave one out.")
     times = read_times(time, [(X, y)])
     if times is None and is_forward(cv):
-        return Times(np.arange(row_count(X)), source="cv=TimeSeriesSplit")
+        return Times(np.arange(row_count(X)), "cv=TimeSeriesSplit")
     return times
 
 

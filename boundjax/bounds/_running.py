@@ -33,9 +33,10 @@ def empty_tally() -> jax.Array:
 def tallied(tally: jax.Array, losses: jax.Array, counts: jax.Array) -> jax.Array:
     """The tally, with those of the losses in [0, 1] for which `counts` is true."""
     added = grid_parts(losses, counts)
-    parts = tally[1] + (added % PARTS).sum(axis=1, dtype=jnp.int32)
-    whole = tally[0] + (added // PARTS).sum(axis=1, dtype=jnp.int32)
-    return jnp.stack([whole + parts // PARTS, parts % PARTS])
+    bits = PARTS.bit_length() - 1
+    parts = tally[1] + (added & (PARTS - 1)).sum(axis=1, dtype=jnp.int32)
+    whole = tally[0] + (added >> bits).sum(axis=1, dtype=jnp.int32)
+    return jnp.stack([whole + (parts >> bits), parts & (PARTS - 1)])
 
 
 def running_certificate(

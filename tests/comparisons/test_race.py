@@ -13,6 +13,7 @@ from scipy import optimize, special
 
 import boundjax as bj
 from benchmarks.coverage_suite.comparison_cells import errors
+from boundjax._methods import racing
 from boundjax._methods.racing import Race
 from boundjax.bounds._differences import racing_bets
 
@@ -178,6 +179,27 @@ def test_a_finished_race_goes_on_to_a_smaller_regret_in_other_batches():
     assert {candidate for candidate, _ in second.calls} == {*np.flatnonzero(earlier.contenders)}
     assert later.regret < earlier.regret and not earlier.contenders.all()
     assert_same(earlier, before)
+
+
+def test_a_race_takes_more_rows_and_keeps_the_bets_of_its_first(monkeypatch, tmp_path):
+    first, later, planned = Scorer(), Scorer(), set()
+    limits = racing.racing_limits
+
+    def recorded(*given, most_rows, **named):
+        planned.add(most_rows)
+        return limits(*given, most_rows=most_rows, **named)
+
+    monkeypatch.setattr(racing, "racing_limits", recorded)
+    earlier = bj.race(first, range(4), 100)
+    bj.race(later, range(4), 250, resume=earlier).save(tmp_path / "race.bjx")
+    result = race(later, resume=bj.load(tmp_path / "race.bjx"))
+    asked = first.asked + later.asked
+    assert planned == {100} and len(set(asked)) == len(asked) == result.scores_used
+    assert result.n == ROWS and result.regret < earlier.regret
+    np.testing.assert_array_equal(result.scores[result.index], LOSSES[result.index])
+    assert later.calls[0][1] != list(range(100, 132))
+    with pytest.raises(ValueError, match="at least as many"):
+        bj.race(later, range(4), 99, resume=earlier)
 
 
 def test_an_exception_that_takes_no_attribute_still_hands_over_the_result():

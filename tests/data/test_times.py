@@ -30,7 +30,7 @@ def forms(x):
 @pytest.mark.parametrize("x", [X, SPANS])
 def test_every_unit_and_container_predicts_alike(x):
     for fitted in forms(x):
-        result = pickle.loads(pickle.dumps(bj.select(TREE, (fitted, Y))))
+        result = pickle.loads(pickle.dumps(bj.select(TREE, (fitted, Y), time=False)))
         expected = result.predict(fitted)
         assert np.mean(expected == Y) > 0.95
         for given in forms(x):
@@ -40,7 +40,7 @@ def test_every_unit_and_container_predicts_alike(x):
 @pytest.mark.parametrize("method", [bj.Holdout(), bj.Progressive(stages=2)])
 def test_the_sides_of_a_split_may_differ_in_unit(method):
     data = bj.Split((X[::2], Y[::2]), (X[1::2].astype("M8[ms]"), Y[1::2]))
-    result = bj.select(TREE, data, method=method, loss=bj.losses.Brier())
+    result = bj.select(TREE, data, method=method, loss=bj.losses.Brier(), time=False)
     assert result.certificate.empirical < 0.05
 
 

@@ -217,7 +217,7 @@ def test_text_and_steps_in_the_grid_reach_a_pipeline_and_survive_a_pickle():
         ({"scoring": "neg_mean_squared_error"}, "no loss for a classifier"),
         ({"scoring": "accuracy", "loss": bj.losses.Brier()}, "differ"),
         ({"cv": model_selection.GroupKFold()}, "Pass groups="),
-        ({"cv": model_selection.TimeSeriesSplit()}, "independent rows"),
+        ({"cv": type("Mine", (model_selection.KFold,), {})()}, "ignores the labels"),
         ({"cv": model_selection.LeaveOneGroupOut()}, "one row or group"),
         ({"cv": model_selection.LeaveOneOut()}, "one row or group"),
         ({"cv": iter([])}, "used up"),
