@@ -7,6 +7,7 @@ nav:
   - Choosing a method: methods.md
   - Model classes: classes.md
   - Measures, weights and groups: measures.md
+  - Rows in time: time.md
   - Guarantees: guarantees.md
   - Gibbs posteriors: gibbs.md
   - Training loops: training-loops.md

@@ -1,9 +1,10 @@
 """What a monitor costs: its gap beside the binomial bound's, and its time beside a training step's.
 
-python -m benchmarks.monitor
+python benchmarks/monitor.py
 """
 
 import functools
+import itertools
 import timeit
 
 import jax
@@ -21,7 +22,7 @@ def seconds(step, start, batches) -> float:
 
 
 def training_seconds(widths: tuple[int, ...], key: jax.Array) -> float:
-    shapes, optimizer = zip(widths, widths[1:], strict=False), optax.adam(1e-3)
+    shapes, optimizer = itertools.pairwise(widths), optax.adam(1e-3)
     weights = [0.05 * jax.random.normal(key, shape) for shape in shapes]
 
     def loss(weights, x, y):

@@ -6,7 +6,7 @@ from typing import cast
 
 import jax
 
-from boundjax._contracts.capabilities import can, requirements_of
+from boundjax._contracts.capabilities import Wrapper, can, requirements_of
 from boundjax._contracts.family import Family, resolve_weights
 from boundjax._contracts.protocols import Data, HasParts, ModelClass
 from boundjax._data.extras import Scoring
@@ -42,8 +42,10 @@ class Task:
     key: jax.Array
 
     def _for_class(self, member: ModelClass) -> "Task":
-        sides = (side and Rows(side).for_class(member) for side in (self.fit, self.certify))
+        sides = [side and Rows(side).for_class(member) for side in (self.fit, self.certify)]
         # Only a class that makes folds of its own is told which rows belong together, and when.
+        while isinstance(member, Wrapper):
+            member = member.inner
         told = {} if can(member, HasParts) else {"together": None, "times": None}
         fit, certify = (side and Rows(side, **told).bare() for side in sides)
         return dataclasses.replace(self, fit=fit, certify=cast(Data, certify))

@@ -52,7 +52,7 @@ def test_each_end_is_just_outside_that_of_the_exact_wealth(paired, is_score):
     else:
         assert_just_above(certificate.bound, low + span * exact_limit(unit, 0.05))
     again = bj.Certificate.from_json(certificate.to_json())
-    assert again.recompute() == pytest.approx(certificate.bound, abs=1e-6)
+    assert again.recompute() == pytest.approx(float(certificate.bound), abs=1e-6)
     assert ("baseline" in again.sentence()) == paired
 
 

@@ -121,7 +121,7 @@ def test_the_bound_is_that_of_the_exact_wealth_and_is_kept(tmp_path):
     for kept in (bj.load(tmp_path / "result.bjx"), pickle.loads(pickle.dumps(result))):
         certificate = bj.Certificate.from_json(kept.certificate.to_json())
         assert PERIOD in certificate.sentence()
-        assert certificate.recompute() == pytest.approx(result.bound)
+        assert certificate.recompute() == pytest.approx(float(result.bound))
         assert (kept.predict(DATED) == result.predict(X)).all()
 
 
@@ -130,7 +130,7 @@ def test_known_times_work_under_jit():
         return select(x, y, [bj.Ridge(1.0)], time=ROW).bound
 
     given = X[["row"]].to_numpy(), X["walk"].to_numpy()
-    assert jax.jit(bound)(*given) == pytest.approx(bound(*given), rel=1e-3)
+    assert jax.jit(bound)(*given) == pytest.approx(float(bound(*given)), rel=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -195,7 +195,7 @@ def test_a_race_takes_more_rows_and_keeps_the_bets_of_its_first(monkeypatch, tmp
     result = race(later, resume=bj.load(tmp_path / "race.bjx"))
     asked = first.asked + later.asked
     assert planned == {100} and len(set(asked)) == len(asked) == result.scores_used
-    assert result.n == ROWS and result.regret < earlier.regret
+    assert result.n == ROWS and result.regrets.sum() < earlier.regrets.sum()
     np.testing.assert_array_equal(result.scores[result.index], LOSSES[result.index])
     assert later.calls[0][1] != list(range(100, 132))
     with pytest.raises(ValueError, match="at least as many"):
