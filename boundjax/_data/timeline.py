@@ -182,11 +182,11 @@ def _read(given: RawInput) -> tuple[np.ndarray, set[str | None]]:
 
 
 def _moment(value: RawInput) -> datetime.datetime | None:
-    """The start of a date or a period, or of text in the ISO form; `None` for anything else."""
+    """The start of a date, a period or an interval, or of ISO text; `None` for anything else."""
     if isinstance(value, str) and _ISO_DATE.match(value):
         with contextlib.suppress(ValueError):
             return datetime.datetime.fromisoformat(value)
-    value = getattr(value, "start_time", value)
+    value = getattr(value, "start_time", getattr(value, "left", value))
     if not isinstance(value, datetime.date) or is_gap(value):
         return None
     if isinstance(value, datetime.datetime):

@@ -56,6 +56,7 @@ def select(x, y=Y, family=NEAREST, **options):
 FORMS = {
     "index": (INDEXED, None),
     "periods": (X.set_index(T.to_period("D")), None),
+    "intervals": (X.set_index(pd.IntervalIndex.from_arrays(T, T)), None),
     "levels": (X.set_index([ROW % 3, T]), None),
     "named level": (X.set_index([ROW % 3, T.rename("t")]), "t"),
     "text index": (X.set_index(T.astype(str)), None),
