@@ -12,6 +12,7 @@ from boundjax._api.countable import select_countable
 from boundjax._api.loading import load
 from boundjax._api.local import local_objective
 from boundjax._api.matrices import rademacher_finite, rademacher_linear
+from boundjax._api.monitor import Monitor
 from boundjax._api.networks import certify_draw, certify_gaussian
 from boundjax._api.objective import certify_params, objective, penalty
 from boundjax._api.predictions import certify_predictions
@@ -77,6 +78,7 @@ __all__ = [
     "Linear",
     "Logistic",
     "Mapped",
+    "Monitor",
     "Occam",
     "Parametric",
     "Partition",

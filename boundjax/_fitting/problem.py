@@ -6,7 +6,7 @@ from typing import cast
 
 import jax
 
-from boundjax._contracts.capabilities import can, requirements_of
+from boundjax._contracts.capabilities import Wrapper, can, requirements_of
 from boundjax._contracts.family import Family, resolve_weights
 from boundjax._contracts.protocols import Data, HasParts, ModelClass
 from boundjax._data.extras import Scoring
@@ -42,9 +42,11 @@ class Task:
     key: jax.Array
 
     def _for_class(self, member: ModelClass) -> "Task":
-        sides = (side and Rows(side).for_class(member) for side in (self.fit, self.certify))
-        # Only a class that makes folds of its own is told which rows belong together.
-        told = {} if can(member, HasParts) else {"together": None}
+        sides = [side and Rows(side).for_class(member) for side in (self.fit, self.certify)]
+        # Only a class that makes folds of its own is told which rows belong together, and when.
+        while isinstance(member, Wrapper):
+            member = member.inner
+        told = {} if can(member, HasParts) else {"together": None, "times": None}
         fit, certify = (side and Rows(side, **told).bare() for side in sides)
         return dataclasses.replace(self, fit=fit, certify=cast(Data, certify))
 
@@ -91,6 +93,8 @@ class Problem:
     _measure: Measure | None = None
     _max_weight: Scalar | None = None
     _chose_range: bool = False
+    # The times of the certifying rows, in words.
+    _period: str | None = None
     _seen: SeenRows = SeenRows()  # noqa: RUF009
     # A search fits its estimators through joblib.
     _launcher: Launcher | None = None
@@ -142,6 +146,8 @@ def posed(
         fit = sides[0] if len(sides) > 1 else None
         return Task(fit, sides[-1], read.loss, delta, library_key(key, "classes"))
 
+    last = read.sides[-1]
+    later = slice(-len(last.y), None) if last.positions is None else last.positions
     return Problem(
         family,
         weights,
@@ -151,9 +157,10 @@ def posed(
         joined(first_fault((is_prior, Status.BAD_PRIOR)), read.status),
         key,
         progress,
-        certifying_rows=read.sides[-1].positions,
+        certifying_rows=last.positions,
         _measure=read.measure,
         _max_weight=scoring.max_weight,
         _chose_range=lacks_range(loss),
+        _period=scoring.times and scoring.times.take(later).period(),
         _seen=read.seen,
     )
