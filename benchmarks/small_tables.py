@@ -50,12 +50,12 @@ def show(name: str, *columns) -> None:
 
 def progressive(folder: Path, seeds: int) -> None:
     print("| table | certificate: Holdout | Progressive | test: Holdout | Progressive | s | s |")
-    family, means, times = bj.families.regressors(), [], []
+    family, means, times = bj.families.regressors, [], []
     for name, table in tables(folder, "f").items():
         runs = np.array(
             [
-                [measure(family, table, 1500, seed, method=method) for seed in range(seeds)]
-                for method in (bj.Holdout(), bj.Progressive())
+                [measure(family(m), table, 1500, seed, method=m) for seed in range(seeds)]
+                for m in (bj.Holdout(), bj.Progressive())
             ]
         )
         means.append(runs[..., :2].mean(axis=1).T.ravel() / table[1].var())

@@ -1,6 +1,10 @@
 """Ready families of model classes."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
+from typing import cast
+
+import numpy as np
 
 from boundjax._classes.centred import Centred
 from boundjax._classes.kernel_ridge import KernelRidge
@@ -11,6 +15,7 @@ from boundjax._classes.polynomial import Polynomial
 from boundjax._classes.pruning import Pruning
 from boundjax._classes.ridge import Ridge
 from boundjax._classes.tree import Tree
+from boundjax._classes.tuned import Tuned
 from boundjax._contracts.family import Family
 from boundjax._contracts.protocols import ModelClass
 from boundjax._methods.gibbs import Gibbs
@@ -34,7 +39,7 @@ def classifiers(method: Method = Holdout()) -> Family:  # noqa: B008
         method: The method that the family should suit. Pass the same one to `select`.
 
     Returns:
-        For `Holdout`: logistic regression, a Matérn kernel and a network. For `SRM`: logistic
+        Logistic regression, a Matérn kernel and a network. For `SRM`, unless it is local: logistic
         regression and pruned trees, or only `Tree`s with the counting bound. For `Occam`: logistic
         regression and a small network. For `Gibbs`: linear, kernel and network models, under priors
         centred on a fit to the reserved rows.
@@ -52,7 +57,7 @@ def classifiers(method: Method = Holdout()) -> Family:  # noqa: B008
         )
     curved: dict[str, ModelClass] = {
         "kernel": KernelRidge(1.0, 0.03, kernel="matern", centres=_CENTRES, standardize=True),
-        "network": MLP((128,), weight_decay=0.03, standardize=True),
+        "network": MLP((128,), weight_decay=0.03, steps=_steps(method), standardize=True),
     }
     if isinstance(method, Gibbs):
         return _centred({"logistic": Logistic(1.0, standardize=True)} | curved)
@@ -70,9 +75,10 @@ def regressors(method: Method = Holdout()) -> Family:  # noqa: B008
         method: The method that the family should suit. Pass the same one to `select`.
 
     Returns:
-        For `Holdout`: ridge regression, a Laplace kernel and a network. For `SRM`: ridge regression
-        and pruned trees. For `Occam`: ridge regression and a small network. For `Gibbs`: linear,
-        kernel and network models, under priors centred on a fit to the reserved rows.
+        Ridge regression, a Laplace kernel and a network. For `Holdout`, the kernel is `Tuned`, with
+        a bandwidth for each column. For a class-wide `SRM`: ridge regression and pruned trees. For
+        `Occam`: ridge regression and a small network. For `Gibbs`: linear, kernel and network
+        models, under priors centred on a fit to the reserved rows.
 
     >>> bj.families.regressors().names
     ('ridge, strong penalty', 'ridge, weak penalty', 'kernel', 'network')
@@ -85,8 +91,11 @@ def regressors(method: Method = Holdout()) -> Family:  # noqa: B008
         )
     curved: dict[str, ModelClass] = {
         "kernel": KernelRidge(1.0, 0.1, kernel="laplace", centres=_CENTRES, standardize=True),
-        "network": MLP((128, 128), weight_decay=0.1, standardize=True),
+        "network": MLP((128, 128), weight_decay=0.1, steps=_steps(method), standardize=True),
     }
+    if isinstance(method, Holdout):  # The other methods would tune it many times, or on few rows.
+        by_column = dataclasses.replace(cast(KernelRidge, curved["kernel"]), bandwidth=np.ones(1))
+        curved["kernel"] = Tuned(by_column, steps=40)
     if isinstance(method, Gibbs):
         return _centred({"ridge": Ridge(1.0, standardize=True)} | curved)
     straight = {
@@ -149,6 +158,11 @@ def prunings(leaves: Iterable[int] | None = None, depth: int = 6) -> Family:
     """
     leaves = (2**level for level in range(depth + 1)) if leaves is None else leaves
     return Family(Pruning(count, depth) for count in leaves)
+
+
+def _steps(method: Method) -> int:
+    """The local penalty trains eight times, on half as many rows."""
+    return 600 if isinstance(method, SRM) else 1500
 
 
 def _is_local_for_values(method: SRM) -> bool:

@@ -131,7 +131,7 @@ MANY_LABELS = selection_cell(
     pure_noise(10, 4096),
     300,
     [lookup(4096)],
-    bj.SRM(draws=1),
+    bj.SRM(1, "sharp"),
     **ZERO_ONE,
 )
 MEMORISED = selection_cell(
@@ -215,7 +215,12 @@ CELLS = [
         traceable=False,
     ),
     selection_cell(
-        "SRM: exact classes", NO_COMPLEXITY, threshold(0.3), 500, EXACT + CELLWISE, bj.SRM(32)
+        "SRM: exact classes",
+        NO_COMPLEXITY,
+        threshold(0.3),
+        500,
+        EXACT + CELLWISE,
+        bj.SRM(32, "sharp"),
     ),
     selection_cell(
         "SRM, textbook: one draw, pure noise",
@@ -242,12 +247,17 @@ CELLS = [
         5,
         # Only a lone model's sampled complexity is ever low enough for a bound under 1.
         [THRESHOLDS, LONE_TABLES[0]],
-        bj.SRM(1),
+        bj.SRM(1, "sharp"),
         prior=[0.05, 0.95],
         **ZERO_ONE,
     ),
     selection_cell(
-        "SRM: norm balls, and R7", NO_PENALTY, wide_margin(0.05), 1000, BALLS + ANY_NORM, bj.SRM()
+        "SRM: norm balls, and R7",
+        NO_PENALTY,
+        wide_margin(0.05),
+        1000,
+        BALLS + ANY_NORM,
+        bj.SRM(inequality="sharp"),
     ),
     selection_cell(
         "SRM: norm balls that memorise noise",
@@ -255,7 +265,7 @@ CELLS = [
         one_hot(128),
         128,
         [bj.Linear(radius, steps=150) for radius in (16.0, 32.0)],
-        bj.SRM(),
+        bj.SRM(inequality="sharp"),
     ),
     selection_cell(
         "SRM: 3 labels",
@@ -263,7 +273,7 @@ CELLS = [
         with_band_features(three_bands(0.2)),
         1000,
         [bj.Linear(1.0, steps=30), lookup(512)],
-        bj.SRM(32),
+        bj.SRM(32, "sharp"),
     ),
     selection_cell(
         "SRM: absolute error",
@@ -271,7 +281,7 @@ CELLS = [
         extremes(),
         500,
         [*REGRESSORS[:-1], lookup(256), bj.Pruning(4, depth=3)],
-        bj.SRM(4),
+        bj.SRM(4, "sharp"),
         loss=Absolute(),
     ),
     selection_cell(
@@ -280,7 +290,7 @@ CELLS = [
         extremes(),
         500,
         [lookup(256)],
-        bj.SRM(32),
+        bj.SRM(32, "sharp"),
         loss=Squared(0, 10),
     ),
     selection_cell(
@@ -290,7 +300,7 @@ CELLS = [
         2000,
         # On one feature, a tree of 40 leaves shatters at most 40 points.
         [bj.Learner(DecisionTreeClassifier(max_leaf_nodes=40), vc_dimension=40)],
-        bj.SRM(),
+        bj.SRM(inequality="sharp"),
         traceable=False,
     ),
     MANY_LABELS,

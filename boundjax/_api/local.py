@@ -7,10 +7,10 @@ import jax.numpy as jnp
 
 from boundjax._classes.learner import as_model_class
 from boundjax._classes.tuned import smooth_losses
-from boundjax._contracts.capabilities import missing_for
+from boundjax._contracts.capabilities import missing_for, on_host
 from boundjax._contracts.complexity import Complexity
 from boundjax._contracts.family import Family
-from boundjax._contracts.outputs import losses_of, outputs_of, portable
+from boundjax._contracts.outputs import losses_of, outputs_of, portable, row_outputs
 from boundjax._contracts.protocols import Data, Member, ModelClass
 from boundjax._data.reading import checked_loss
 from boundjax._data.split import read_pairs
@@ -107,7 +107,10 @@ def _means(
 
 
 def _train_smoothly(member: ModelClass, task: Task) -> tuple[PyTree, ...]:
+    x, y = task.certify
     with differentiating():
         params = portable(member, member.fit(cast(Data, task.fit), loss=task.loss, key=task.key))
-    outputs, y = outputs_of(member, params, task.certify[0]), task.certify[1]
+        # `outputs_of` may reuse a trace from outside this block.
+        is_jax = not on_host(member)
+        outputs = row_outputs(member.apply, params, x) if is_jax else outputs_of(member, params, x)
     return None, smooth_losses(task.loss, outputs, y), losses_of(task.loss, outputs, y)[1]

@@ -19,6 +19,7 @@ from boundjax._classes.scaling import Params, Scaled, flat_targets, mean_and_spr
 from boundjax._contracts.protocols import Data
 from boundjax._data.rows import Rows
 from boundjax._numerics.chunks import even_chunk, fold_blocks, take
+from boundjax._numerics.descent import is_differentiating
 from boundjax._numerics.factors import cholesky, solve_lower
 from boundjax._numerics.padding import padded_length
 from boundjax._numerics.pytrees import PyTree, Scalar, pytree, static
@@ -109,7 +110,9 @@ class KernelRidge(Scaled):
     def apply(self, params: Params, x: jax.Array) -> jax.Array:
         """The outputs for a batch of rows."""
         inputs = self.inputs(x, params)
-        return affine(params, gram(self.kernel, self._length(inputs), inputs, params["centres"]))
+        # The exact form's gradient would hold a number for each row, centre and column.
+        between = quick_gram if is_differentiating() else gram
+        return affine(params, between(self.kernel, self._length(inputs), inputs, params["centres"]))
 
     def _normal_equations(
         self, factor: jax.Array, centres: jax.Array, inputs: jax.Array, y: jax.Array

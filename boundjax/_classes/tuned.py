@@ -2,7 +2,7 @@
 
 import dataclasses
 import typing
-from typing import Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ import optax
 
 from boundjax._classes.forwarding import Forwarding
 from boundjax._classes.scaling import flat
+from boundjax._contracts.candidate import Candidate
 from boundjax._contracts.capabilities import (
     can,
     innermost,
@@ -71,6 +72,8 @@ class Tuned(Forwarding):
         default=None, kw_only=True, repr=False, metadata={"static": True} | FROM_ROWS
     )
 
+    halves_rows: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         if self.over is not None:
             names = (self.over,) if isinstance(self.over, str) else tuple(self.over)
@@ -90,6 +93,12 @@ class Tuned(Forwarding):
             positive("learning_rate", self.learning_rate),
             *requirements_of(self.inner),
         ]
+
+    def takes_padding(self, ability: str, rows: int) -> bool:
+        sizes = rows, min(rows, _ROWS_A_STEP) // 2
+        return ability == "fit" and all(
+            Candidate(self.inner).takes_padding("fit", n) for n in sizes
+        )
 
     def reserve(self) -> float:
         """The share of rows that the class asks to have set aside for `shape`."""
@@ -131,8 +140,9 @@ class Tuned(Forwarding):
         return self, data
 
     def _tune(self, member: ModelClass, rows: Rows, loss: Loss, key: jax.Array) -> ModelClass:
-        if (half := min(len(rows.y), _ROWS_A_STEP) // 2) < 2:
-            raise ValueError(f"Tuning needs at least 4 rows, but has {len(rows.y)}. Use more data.")
+        if (room := min(len(rows.y), _ROWS_A_STEP) // 2) < 1:
+            raise ValueError("Tuning needs at least 2 rows, but has 1. Use more data.")
+        half = None if rows.real is None else jnp.minimum(rows.real // 2, room)
         start = _hyperparameters(member, self.over)
         start = jax.tree.map(lambda value: _spread(value, member, rows.x), start)
 
@@ -142,12 +152,18 @@ class Tuned(Forwarding):
         def log_objective(logs: PyTree, key: jax.Array) -> jax.Array:
             sign_key, fit_key = jax.random.split(key)
             order = _shuffled(rows, sign_key)
-            plus, (x, y) = (take_rows(tuple(rows), i) for i in (order[:half], order[-half:]))
+            first, second = (
+                order[at + jnp.arange(room)] for at in (0, room if half is None else half)
+            )
+            plus, minus = (Rows(take_rows(tuple(rows), i), real=half) for i in (first, second))
+            tried = at(logs)
             with differentiating():
-                outputs = (tried := at(logs)).apply(tried.fit(plus, loss=loss, key=fit_key), x)
+                outputs = tried.apply(tried.fit(plus.bare(), loss=loss, key=fit_key), minus.x)
             # Labels do not depend on the size of the scores, so their surrogate should not either.
             outputs = outputs * jnp.exp(logs["sharpness"]) if loss.reads == "labels" else outputs
-            return jnp.log(smooth_losses(loss, outputs, y).mean() - loss.range[0] + 1e-30)
+            return jnp.log(
+                smooth_losses(loss, outputs, minus.y).mean(where=minus.mask) - loss.range[0] + 1e-30
+            )
 
         rate = optax.linear_schedule(self.learning_rate, 0, self.steps)
         optimizer = optax.chain(optax.clip_by_global_norm(1), optax.adam(rate, b1=0.7))
@@ -171,9 +187,10 @@ def smooth_losses(loss: Loss, outputs: jax.Array, y: jax.Array) -> jax.Array:
 
 
 def _shuffled(rows: Rows, key: jax.Array) -> jax.Array:
-    """A random order in which a group's rows, or a row's copies, stay side by side."""
+    """A random order that keeps a group, or a row's copies, side by side, and padding last."""
     places = jax.random.uniform(key, (len(rows.y),))
-    return jnp.argsort(places if rows.together is None else places[rows.together])
+    places = places if rows.together is None else places[rows.together]
+    return jnp.argsort(rows.masked(places, 2))
 
 
 def _finite(slopes: jax.Array) -> jax.Array:

@@ -21,7 +21,7 @@ _NUMBERED = ("groups", "together")
 class Rows(tuple[jax.Array, jax.Array]):
     """A pair `(x, y)`, which is how a class sees it, and more. Any attribute may be `None`.
 
-    Only x, y, `real` and `counted` pass into compiled code.
+    Only x, y, `real`, `counted` and `together` pass into compiled code.
 
     Attributes:
         table: x in the user's own container, if any class reads tables itself.
@@ -110,7 +110,8 @@ class Rows(tuple[jax.Array, jax.Array]):
         """The rows, padded to the length that suits their number, or `as_if` if that is greater."""
         length = padded_length(max(len(self.y), as_if))
         pair = [with_padding(part, length) for part in self]
-        return Rows(pair, real=np.int32(len(self.y)), counted=self.counted)
+        together = with_padding(self.together, length)
+        return Rows(pair, real=np.int32(len(self.y)), counted=self.counted, together=together)
 
     @property
     def size(self) -> int | jax.Array:
@@ -129,11 +130,11 @@ class Rows(tuple[jax.Array, jax.Array]):
         return jnp.where(mask.reshape(-1, *[1] * (values.ndim - 1)), values, fill)
 
     def tree_flatten(self) -> tuple[tuple[PyTree, ...], None]:
-        return (*self, self.real, self.counted), None
+        return (*self, self.real, self.counted, self.together), None
 
     @classmethod
     def tree_unflatten(cls, _: None, children: Sequence[PyTree]) -> Self:
-        return cls(children[:2], real=children[2], counted=children[3])
+        return cls(children[:2], real=children[2], counted=children[3], together=children[4])
 
 
 def numbered(values: Array) -> Array:

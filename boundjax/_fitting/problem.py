@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
 import jax
+import numpy as np
 
-from boundjax._contracts.capabilities import Wrapper, can, requirements_of
+from boundjax._contracts.capabilities import can, requirements_of
 from boundjax._contracts.family import Family, resolve_weights
 from boundjax._contracts.protocols import Data, HasParts, ModelClass
 from boundjax._data.extras import Scoring
 from boundjax._data.features import Features
 from boundjax._data.reading import checked_loss, read_rows
-from boundjax._data.rows import Rows
+from boundjax._data.rows import Rows, numbered
 from boundjax._data.seen import SeenRows
 from boundjax._data.targets import lacks_range
 from boundjax._numerics.keys import library_key
@@ -21,6 +22,8 @@ from boundjax._numerics.requirements import enforce
 from boundjax._numerics.status import Status, first_fault, joined
 from boundjax.losses import Loss
 from boundjax.measures import Measure
+
+_STRETCHES = 8
 
 
 @pytree
@@ -42,13 +45,24 @@ class Task:
     key: jax.Array
 
     def _for_class(self, member: ModelClass) -> "Task":
-        sides = [side and Rows(side).for_class(member) for side in (self.fit, self.certify)]
-        # Only a class that makes folds of its own is told which rows belong together, and when.
-        while isinstance(member, Wrapper):
-            member = member.inner
-        told = {} if can(member, HasParts) else {"together": None, "times": None}
-        fit, certify = (side and Rows(side, **told).bare() for side in sides)
+        fit, certify = (side and _as_told(Rows(side), member) for side in (self.fit, self.certify))
         return dataclasses.replace(self, fit=fit, certify=cast(Data, certify))
+
+
+def _as_told(rows: Rows, member: ModelClass) -> Data:
+    """Only a class that splits its rows again is told which belong together, and when they are."""
+    rows, inside = rows.for_class(member), [member]
+    while can(inner := getattr(inside[-1], "inner", None), ModelClass):
+        inside.append(inner)
+    if can(inside[-1], HasParts):
+        return rows.bare()
+    if not any(getattr(each, "halves_rows", False) for each in inside):
+        return Rows(rows, together=None, times=None).bare()
+    if rows.times is None:
+        return rows.bare()
+    # Neighbours in time are alike, so they stay together in a few stretches.
+    earlier = np.searchsorted(np.sort(rows.times), rows.times)
+    return Rows(rows, together=numbered(earlier * _STRETCHES // len(earlier)), times=None).bare()
 
 
 Run = tuple[ModelClass, PyTree]

@@ -24,7 +24,7 @@ _DIFFERENTIATING = contextvars.ContextVar("differentiating", default=False)
 
 @contextlib.contextmanager
 def differentiating() -> Iterator[None]:
-    """Prepare the loops that are traced in this block for a gradient through all their steps."""
+    """Prepare what is traced in this block for a gradient through a whole fit, as an estimate."""
     token = _DIFFERENTIATING.set(True)
     try:
         yield
@@ -32,9 +32,13 @@ def differentiating() -> Iterator[None]:
         _DIFFERENTIATING.reset(token)
 
 
+def is_differentiating() -> bool:
+    return _DIFFERENTIATING.get()
+
+
 def _loop(advance: Callable[[T, jax.Array], T], state: T, inputs: jax.Array) -> T:
     """`repeat`. A gradient through k steps keeps about 2√k states, and computes the rest again."""
-    if not _DIFFERENTIATING.get() or not len(inputs):
+    if not is_differentiating() or not len(inputs):
         return repeat(advance, state, inputs)
     size = math.isqrt(len(inputs))
     blocks, rest = divmod(len(inputs), size)
@@ -159,7 +163,7 @@ def minimise_stochastic(
         (value, next_state), gradient = jax.value_and_grad(evaluate, has_aux=True)(
             weights, state, batch, model_key
         )
-        gradient = jax.tree.map(_guarded, gradient) if _DIFFERENTIATING.get() else gradient
+        gradient = jax.tree.map(_guarded, gradient) if is_differentiating() else gradient
         update, optimizer_state = optimizer.update(
             gradient,
             optimizer_state,

@@ -54,9 +54,9 @@ def test_fit_finds_the_one_column_that_matters():
 
 
 def test_only_the_named_fields_move_even_inside_a_wrapper():
-    inner = bj.Mapped(jnp.tanh, bj.KernelRidge(3.0, 0.5))
+    inner = bj.Mapped(jnp.tanh, bj.KernelRidge(1.0, 50.0))
     tuned = bj.Tuned(inner, "penalty", 10).shape((X, Y), loss=LOSS, key=KEY).inner.inner
-    assert tuned.bandwidth == 3.0 and tuned.penalty < 0.3
+    assert tuned.bandwidth == 1.0 and tuned.penalty < 20
 
 
 def test_a_classifier_is_tuned_and_saved(tmp_path):
@@ -73,11 +73,9 @@ def test_a_classifier_is_tuned_and_saved(tmp_path):
 )
 @pytest.mark.usefixtures("brief_search")
 def test_every_method_certifies_it(method):
-    result = bj.select(
-        [bj.Tuned(bj.Ridge(1e3), steps=20)], (X, X[:, 0] / 2), method=method, loss=LOSS
-    )
-    error = np.mean((result.predict(NEW) - (NEW[:, 0] / 2).clip(-2, 2)) ** 2)
-    assert error < min(0.1, result.bound)
+    family = [bj.Tuned(bj.Ridge(3e3), steps=40, learning_rate=0.5)]
+    result = bj.select(family, (NEW, NEW[:, 0] / 2), method=method, loss=LOSS)
+    assert np.mean((result.predict(X) - X[:, 0] / 2) ** 2) < min(0.1, result.bound)
 
 
 def test_no_certifying_row_is_read():
@@ -110,3 +108,12 @@ def test_repeated_rows_do_not_tune_it_into_a_memoriser(grouped):
 def test_bad_arguments_are_refused(member, message):
     with pytest.raises((ValueError, TypeError), match=message):
         bj.select([member], (X, Y), loss=LOSS)
+
+
+def test_padding_changes_nothing(monkeypatch):
+    def tuned():
+        return bj.select([KERNEL], (X, Y), loss=LOSS).model_class.inner.bandwidth
+
+    padded = tuned()
+    monkeypatch.setattr("boundjax._fitting.batches._MOST_PADDED", 0)
+    np.testing.assert_allclose(padded, tuned(), rtol=0.02)

@@ -189,7 +189,10 @@ def test_a_false_claim_of_convexity_is_caught():
     ("call", "message"),
     [
         (lambda: bj.select(RIDGE, (X[:3], Y[:3]), method=LOCAL, loss=LOSS), "at least 4 rows"),
-        (lambda: bj.select([bj.Logistic(1.0)], (X, Y == Y[0]), method=LOCAL), "single label"),
+        (
+            lambda: bj.select([bj.Logistic(1.0)], (X, np.arange(101) < 1), method=LOCAL),
+            "single label",
+        ),
         (
             lambda: bj.select(RIDGE, (X, Y), method=bj.SRM(4, "local", penalty_scale=2)),
             "class-wide",
@@ -249,7 +252,8 @@ def test_the_gradient_is_that_of_finite_differences(make, start, y, loss):
 def test_a_gradient_through_training_is_finite_and_keeps_few_states():
     def slope(steps):
         def q(decay):
-            return bj.local_objective(bj.MLP((32, 32), weight_decay=decay, steps=steps), (X, Y))
+            network = bj.MLP((32, 32), weight_decay=decay, steps=steps)
+            return bj.local_objective(network, (X, Y), loss=LOSS)
 
         return jax.jit(jax.grad(q)).lower(0.1).compile()
 

@@ -133,7 +133,7 @@ def observed(result):
 def estimators():
     family = [LogisticRegression(), bj.Logistic(1.0)]
     yield "classifier", bj.sklearn.CertifiedClassifier(family, method=bj.Holdout(0.3)), LABELS
-    regressor = bj.sklearn.CertifiedRegressor([bj.Ridge(1.0)], method=bj.SRM())
+    regressor = bj.sklearn.CertifiedRegressor([bj.Ridge(1.0)], method=bj.SRM(256, "sharp"))
     yield "regressor", regressor.set_params(prior=bj.priors.telescoping), VALUES
     search = bj.sklearn.CertifiedSearch(LogisticRegression(), {"fit_intercept": [True, False]})
     yield "search", search, LABELS
@@ -163,7 +163,7 @@ def parts():
         bj.Holdout(folds=3),
         bj.Progressive(),
         bj.Occam(),
-        bj.SRM(),
+        bj.SRM(256, "sharp"),
         bj.measures.FScore("yes", 2.0),
         bj.losses.Squared(0.0, 1.0),
     ]
