@@ -59,7 +59,8 @@ def losses(family, loss, train, test, key):
         for member, models in zip(posterior.classes, posterior.particles, strict=True)
     ]
     mean_draw = sum(row[: len(d)] @ d for row, d in zip(posterior.weights, draws, strict=True))
-    chosen = (bj.select(family, train, method=m, **options) for m in (bj.SRM(32), bj.Holdout()))
+    methods = bj.SRM(32, "sharp"), bj.Holdout()
+    chosen = (bj.select(family, train, method=method, **options) for method in methods)
     return jnp.stack([of_outputs(posterior.outputs(test[0])), mean_draw, *map(of_models, chosen)])
 
 
