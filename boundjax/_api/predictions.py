@@ -116,7 +116,8 @@ def certify_predictions(
         extras_valid: Flag = True
     else:
         (extras,), extras_valid = read_extras(scoring, [x], [len(y)])
-        rows = dataclasses.replace(rows, max_weight=max_weight, **extras._asdict())
+        known = {name: getattr(extras, name) for name in ("groups", "weights", "covariates")}
+        rows = dataclasses.replace(rows, max_weight=max_weight, **known)
         certificate = certify_measure(chosen, rows, delta, q)
     if labels is None and rows.labels is not None and "is_label" in certificate.inputs:
         proviso = f", if there are only {max(len(rows.labels), 2):,} labels"

@@ -1,7 +1,6 @@
 """`select`, which is the main job, and `gibbs`, which returns its posterior."""
 
 import dataclasses
-from collections.abc import Hashable, Sequence
 from typing import cast
 
 import jax
@@ -15,7 +14,7 @@ from boundjax._data.estimators import earlier_fits
 from boundjax._data.extras import read_scoring, refuse_misaligned
 from boundjax._data.split import Split, read_pairs
 from boundjax._data.targets import loss_for_measure
-from boundjax._data.timeline import Times, read_times, without_column
+from boundjax._data.timeline import read_times, unread_column, without_column
 from boundjax._fitting.problem import Problem, posed
 from boundjax._methods.gibbs import Gibbs
 from boundjax._methods.holdout import Holdout
@@ -38,13 +37,6 @@ BUILT_IN_METHODS = {
     "bj.Gibbs()": Gibbs(),
     "bj.Occam()": Occam(),
 }
-_READ_TABLES = (
-    "ColumnTransformer",
-    "FunctionTransformer",
-    "OneHotEncoder",
-    "OrdinalEncoder",
-    "TargetEncoder",
-)
 
 
 def select(
@@ -199,25 +191,6 @@ def build_problem(
     }
     assumptions = earlier_fits(parts, is_own_split=isinstance(data, Split) and not is_our_split)
     return dataclasses.replace(problem, assumptions=assumptions)
-
-
-def unread_column(times: Times | None, members: Sequence[object], preprocess: object) -> Hashable:
-    """The column of dates that gave the times, unless something may make features of it."""
-    if times is None or preprocess is not None:
-        return None
-    is_read = all(map(takes_raw_rows, members)) and not all(map(_wants_numbers, members))
-    return None if is_read else times.column
-
-
-def _wants_numbers(member: object) -> bool:
-    """Whether it is one of scikit-learn's own estimators, with none inside that picks columns."""
-    estimator = getattr(member, "estimator", None)
-    parts = [estimator, *getattr(estimator, "get_params", dict)().values()]
-    kinds = [type(part) for part in parts if hasattr(part, "fit")]
-    return bool(kinds) and all(
-        kind.__module__.startswith("sklearn.") and kind.__name__ not in _READ_TABLES
-        for kind in kinds
-    )
 
 
 def refuse_unusable(family: Family, method: Method, loss: Loss) -> None:

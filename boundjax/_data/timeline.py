@@ -10,6 +10,7 @@ import jax
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from boundjax._contracts.capabilities import takes_raw_rows
 from boundjax._data.arrays import is_gap
 from boundjax._data.layouts import holds_parts
 from boundjax._data.split import IF_INDEPENDENT, sides_of
@@ -21,6 +22,13 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 # A column orders a table if this share of its steps go one way. That allows for late arrivals,
 # and for several series that follow each other.
 _IN_ORDER = 0.9
+_READ_TABLES = (
+    "ColumnTransformer",
+    "FunctionTransformer",
+    "OneHotEncoder",
+    "OrdinalEncoder",
+    "TargetEncoder",
+)
 
 
 class Times(NamedTuple):
@@ -81,6 +89,25 @@ def read_times(time: RawInput, sides: Sequence[Sequence[RawInput]]) -> Times | N
             "in one, as pandas.to_datetime(..., utc=True) does."
         )
     return times
+
+
+def unread_column(times: Times | None, members: Sequence[object], preprocess: object) -> Hashable:
+    """The column of dates that gave the times, unless something may make features of it."""
+    if times is None or preprocess is not None:
+        return None
+    is_read = all(map(takes_raw_rows, members)) and not all(map(_wants_numbers, members))
+    return None if is_read else times.column
+
+
+def _wants_numbers(member: object) -> bool:
+    """Whether it is one of scikit-learn's own estimators, with none inside that picks columns."""
+    estimator = getattr(member, "estimator", None)
+    parts = [estimator, *getattr(estimator, "get_params", dict)().values()]
+    kinds = [type(part) for part in parts if hasattr(part, "fit")]
+    return bool(kinds) and all(
+        kind.__module__.startswith("sklearn.") and kind.__name__ not in _READ_TABLES
+        for kind in kinds
+    )
 
 
 def without_column(x: RawInput, column: Hashable) -> RawInput:

@@ -23,7 +23,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from boundjax._api.assembly import assemble
-from boundjax._api.select import build_problem, unread_column
+from boundjax._api.select import build_problem
 from boundjax._classes.learner import Learner
 from boundjax._contracts.family import Family
 from boundjax._contracts.protocols import ModelClass
@@ -32,7 +32,7 @@ from boundjax._data.estimators import seed_from
 from boundjax._data.extras import Scoring, read_extras, read_groups, refuse_mask, refuse_misaligned
 from boundjax._data.split import Split
 from boundjax._data.tables import take_rows
-from boundjax._data.timeline import without_column
+from boundjax._data.timeline import unread_column, without_column
 from boundjax._fitting.problem import Problem
 from boundjax._fitting.runs import NothingFitted
 from boundjax._methods.holdout import Holdout
@@ -204,9 +204,8 @@ class CertifiedSearch(MetaEstimatorMixin, BaseEstimator):
         """Fit and certify every candidate on the features `X` and targets `y`, and return `self`.
 
         With `groups=`, no group is divided, and the certificate is for a random row of a new group.
-        `time=` is as for `bj.select`.
-        The other `params` are passed to each candidate's `fit`. Sample weights among them affect
-        training only: the certified risk is unweighted.
+        `time=` is as for `bj.select`. The other `params` are passed to each candidate's `fit`.
+        Sample weights among them affect training only: the certified risk is unweighted.
         """
         self._check_arguments()
         given = self.scoring if isinstance(self.scoring, Measure) else None

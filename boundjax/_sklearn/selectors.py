@@ -10,14 +10,14 @@ from sklearn.utils import indexable
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from boundjax import families
-from boundjax._api.select import select, unread_column
+from boundjax._api.select import select
 from boundjax._classes.learner import as_model_class
 from boundjax._contracts.capabilities import takes_raw_rows
 from boundjax._contracts.family import as_family
 from boundjax._data.extras import Scoring, refuse_misaligned
 from boundjax._data.layouts import holds_parts
 from boundjax._data.tables import as_table
-from boundjax._data.timeline import read_times, without_column
+from boundjax._data.timeline import read_times, unread_column, without_column
 from boundjax._methods.holdout import Holdout
 from boundjax._methods.method import Method
 from boundjax._numerics.pytrees import RawInput
