@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from typing import cast
 
 import numpy as np
 
@@ -39,10 +38,11 @@ def classifiers(method: Method = Holdout()) -> Family:  # noqa: B008
         method: The method that the family should suit. Pass the same one to `select`.
 
     Returns:
-        Logistic regression, a Matérn kernel and a network. For `SRM`, unless it is local: logistic
-        regression and pruned trees, or only `Tree`s with the counting bound. For `Occam`: logistic
-        regression and a small network. For `Gibbs`: linear, kernel and network models, under priors
-        centred on a fit to the reserved rows.
+        Logistic regression, a Matérn kernel and a network. For `Holdout`, the kernel is `Tuned`,
+        with a bandwidth for each column. For `SRM`, unless it is local: logistic regression and
+        pruned trees, or only `Tree`s with the counting bound. For `Occam`: logistic regression and
+        a small network. For `Gibbs`: linear, kernel and network models, under priors centred on a
+        fit to the reserved rows.
 
     >>> bj.families.classifiers().names
     ('logistic, strong penalty', 'logistic, weak penalty', 'kernel', 'network')
@@ -56,7 +56,7 @@ def classifiers(method: Method = Holdout()) -> Family:  # noqa: B008
             {"logistic": Logistic(1.0, standardize=True), "network": MLP((16,), standardize=True)}
         )
     curved: dict[str, ModelClass] = {
-        "kernel": KernelRidge(1.0, 0.03, kernel="matern", centres=_CENTRES, standardize=True),
+        "kernel": _kernel("matern", 0.03, method),
         "network": MLP((128,), weight_decay=0.03, steps=_steps(method), standardize=True),
     }
     if isinstance(method, Gibbs):
@@ -90,12 +90,9 @@ def regressors(method: Method = Holdout()) -> Family:  # noqa: B008
             {"ridge": Ridge(1.0, standardize=True), "network": MLP((16,), standardize=True)}
         )
     curved: dict[str, ModelClass] = {
-        "kernel": KernelRidge(1.0, 0.1, kernel="laplace", centres=_CENTRES, standardize=True),
+        "kernel": _kernel("laplace", 0.1, method),
         "network": MLP((128, 128), weight_decay=0.1, steps=_steps(method), standardize=True),
     }
-    if isinstance(method, Holdout):  # The other methods would tune it many times, or on few rows.
-        by_column = dataclasses.replace(cast(KernelRidge, curved["kernel"]), bandwidth=np.ones(1))
-        curved["kernel"] = Tuned(by_column, steps=40)
     if isinstance(method, Gibbs):
         return _centred({"ridge": Ridge(1.0, standardize=True)} | curved)
     straight = {
@@ -158,6 +155,13 @@ def prunings(leaves: Iterable[int] | None = None, depth: int = 6) -> Family:
     """
     leaves = (2**level for level in range(depth + 1)) if leaves is None else leaves
     return Family(Pruning(count, depth) for count in leaves)
+
+
+def _kernel(name: str, penalty: float, method: Method) -> ModelClass:
+    kernel = KernelRidge(1.0, penalty, kernel=name, centres=_CENTRES, standardize=True)
+    if not isinstance(method, Holdout):  # The others would tune it many times, or on few rows.
+        return kernel
+    return Tuned(dataclasses.replace(kernel, bandwidth=np.ones(1), penalty=0.1), steps=40)
 
 
 def _steps(method: Method) -> int:

@@ -98,7 +98,7 @@ class SRM(Method):
     def _settled(self, family: Family, loss: Loss, *, grouped: bool) -> Self:
         if self.inequality != "auto":
             return self
-        lacks = (SHARP.obstacle(member, loss) for member in family)
+        lacks = (_lacks_bound(member, loss) for member in family)
         is_sharp = self.penalty_scale != 1 or (loss.is_zero_one and not (grouped or any(lacks)))
         return dataclasses.replace(self, inequality="sharp" if is_sharp else "local")
 
@@ -135,10 +135,7 @@ class SRM(Method):
             return super().obstacle(member, loss)
         if self.inequality == "counting":
             return super().obstacle(member, loss) or lacks_growth(member, loss)
-        if lack := super().obstacle(member, loss) or missing_for(member, "complexity", loss):
-            return lack
-        candidate = Candidate(member)
-        return None if candidate.suprema or candidate.capacity else NO_UPPER_BOUND
+        return super().obstacle(member, loss) or _lacks_bound(member, loss)
 
     def run(self, problem: Problem) -> Outcome:
         grouped = problem._certify.groups is not None
@@ -192,6 +189,12 @@ class SRM(Method):
 
 
 SHARP = SRM(inequality="sharp")
+
+
+def _lacks_bound(member: ModelClass, loss: Loss) -> str | None:
+    candidate = Candidate(member)
+    has_bound = candidate.suprema or candidate.capacity
+    return missing_for(member, "complexity", loss) or (None if has_bound else NO_UPPER_BOUND)
 
 
 @pytree

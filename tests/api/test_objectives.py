@@ -187,4 +187,4 @@ class Hopeful(bj.Stumps):
 
 def test_srm_refuses_a_lower_estimate():
     with pytest.raises(ValueError, match=r"lower estimates.*Holdout"):
-        bj.select([Hopeful()], (X, Y), method=bj.SRM())
+        bj.select([Hopeful()], (X, Y), method=bj.SRM(inequality="sharp"))

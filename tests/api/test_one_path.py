@@ -224,7 +224,9 @@ def test_the_users_code_is_certified_and_run_at_full_precision():
         complexity=recording(seen, jnp.mean),
     )
     loss = Bounded(recording(seen, lambda o, y: jnp.tanh(abs(o - y))), lipschitz_constant=1.0)
-    jax.eval_shape(lambda: bj.select([kernel, network], data, method=bj.SRM(), loss=loss))
+    jax.eval_shape(
+        lambda: bj.select([kernel, network], data, method=bj.SRM(inequality="sharp"), loss=loss)
+    )
     assert len(seen) > 6 and set(seen) == {"highest"}
 
 

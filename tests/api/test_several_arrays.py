@@ -55,7 +55,7 @@ def own():
         ([bj.Ridge(1.0), bj.Ridge(9.0)], {"method": bj.Holdout(folds=2)}),
         ([bj.Ridge(1.0)], {"method": bj.Progressive(stages=2), "groups": np.arange(300) // 3}),
         ([bj.Stack([bj.Ridge(1.0), bj.Ridge(99.0)], 2)], {}),
-        ([bj.Ridge(1.0)], {"method": bj.SRM()}),
+        ([bj.Ridge(1.0)], {"method": bj.SRM(2)}),
     ],
     ids=["folds", "Progressive with groups", "Stack", "SRM"],
 )

@@ -394,7 +394,10 @@ def chosen(member, y=TAGS, loss=LOSSES["tags"], **options):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: chosen(bj.Logistic(1.0), method=bj.SRM()), "complexity for several targets"),
+        (
+            lambda: chosen(bj.Logistic(1.0), method=bj.SRM(inequality="sharp")),
+            "complexity for several targets",
+        ),
         (lambda: bj.rademacher(bj.MLP((4,)), (X, TAGS), loss=Hamming()), "for several targets"),
         (lambda: chosen(bj.Stumps()), "predict several targets"),
         (lambda: chosen(bj.Tree(2)), "predict several targets"),

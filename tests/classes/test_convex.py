@@ -75,7 +75,7 @@ def test_a_kernel_fit_lies_in_its_ball_and_its_norm_is_never_understated():
     x, _ = three_labels()
     y = (np.linalg.norm(x[:, :2], axis=1) > 1.2).astype(int)
     family = [bj.Kernel(1.0, radius, centres=64) for radius in (1.0, 20.0)]
-    result = bj.select(family, (x, y), method=bj.SRM())
+    result = bj.select(family, (x, y), method=bj.SRM(inequality="sharp"))
     for ball, params in zip(family, result.fits, strict=True):
         centres, weights = (np.asarray(params[name], float) for name in ("centres", "weights"))
         gram = np.exp(-np.square(centres[:, None] - centres).sum(axis=2) / 2)

@@ -56,7 +56,7 @@ def check(model_class, data, losses, loss=ZeroOne(), tolerance=1e-6):  # noqa: B
     np.testing.assert_allclose(complexity.suprema, expected, atol=tolerance)
 
     data = bj.Split(None, data)  # A tree has been grown already, on other rows.
-    result = bj.select([model_class], data, method=bj.SRM(DRAWS), loss=loss, key=KEY)
+    result = bj.select([model_class], data, method=bj.SRM(DRAWS, "sharp"), loss=loss, key=KEY)
     assert result.certificate.empirical == pytest.approx(
         losses.mean(axis=1).min(), abs=tolerance + 1e-5
     )
@@ -80,7 +80,7 @@ def test_intervals(k, seed):
 def test_intervals_that_share_a_pass_each_keep_their_own_k(seed):
     x, y = tied(seed)
     result = bj.select(
-        [bj.Intervals(k, 1) for k in (1, 3, 2)], (x, y), method=bj.SRM(DRAWS), key=KEY
+        [bj.Intervals(k, 1) for k in (1, 3, 2)], (x, y), method=bj.SRM(DRAWS, "sharp"), key=KEY
     )
     for position, k in enumerate((1, 3, 2)):
         losses = unions(x, k) != y
@@ -149,4 +149,4 @@ def test_ready_families_find_a_checkerboard():
 
 def test_a_cell_out_of_range_fails_and_is_not_clamped():
     with pytest.raises(ValueError, match="No candidate"):
-        bj.select([bj.Partition(thirds, 2)], tied(0), method=bj.SRM(DRAWS), loss=ZeroOne())
+        bj.select([bj.Partition(thirds, 2)], tied(0), method=bj.SRM(DRAWS, "sharp"), loss=ZeroOne())

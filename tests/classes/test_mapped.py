@@ -52,7 +52,10 @@ def test_a_transformer_is_fitted_on_the_other_rows_only(name):
 def test_it_can_do_only_what_its_inner_class_can():
     with pytest.raises(ValueError, match="SRM cannot use"):
         bj.select(
-            [bj.Mapped(mixed, bj.KernelRidge(1.0, 1.0))], (X, Y), method=bj.SRM(), loss=ZeroOne()
+            [bj.Mapped(mixed, bj.KernelRidge(1.0, 1.0))],
+            (X, Y),
+            method=bj.SRM(inequality="sharp"),
+            loss=ZeroOne(),
         )
     assert bj.select([bj.Mapped(mixed, LogisticRegression())], (X, Y)).bound < 0.3
     with pytest.raises(ValueError, match="another batch"):

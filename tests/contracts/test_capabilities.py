@@ -48,7 +48,7 @@ def test_a_field_is_never_taken_for_a_method():
             and plain.certificate.theorem == fielded.certificate.theorem
         )
     with pytest.raises(ValueError, match="SRM cannot use"):
-        bj.select([WithFields()], (X, Y), method=bj.SRM())
+        bj.select([WithFields()], (X, Y), method=bj.SRM(inequality="sharp"))
 
 
 def line(params, x):
@@ -74,6 +74,7 @@ BUILT_IN = [
     bj.Centred(bj.Linear(1.0, steps=2), steps=1, scales=(0.1,)),
     bj.Tree(3, depth=2),
     bj.Mapped(jnp.square, bj.Intervals(1)),
+    bj.Tuned(bj.Logistic(1.0), steps=2),
     bj.Stack([bj.Stumps(), DecisionTreeClassifier(max_depth=1)], 2),
     bj.Learner(DecisionTreeClassifier(max_depth=1), vc_dimension=4),
 ]

@@ -157,11 +157,11 @@ BAD = {
     "centres must.*16,384": also(bj.Kernel(1.0, 1.0, centres=10**6)),
     "3 labels.*scores 2": also(bj.Stumps()) | {"data": three_labels()},
     "predicts values": also(bj.Ridge(1.0)),
-    r"SRM cannot use.*bj.Holdout\(\)": {"method": bj.SRM()},
-    "vc_dimension": {"family": [SVC()], "method": bj.SRM()},
+    r"SRM cannot use.*bj.Holdout\(\)": {"method": bj.SRM(inequality="sharp")},
+    "vc_dimension": {"family": [SVC()], "method": bj.SRM(inequality="sharp")},
     "ascent gives only a lower": {
         "family": [bj.Parametric(lambda k, x: 0.0, lambda p, x: x[:, 0])],
-        "method": bj.SRM(),
+        "method": bj.SRM(inequality="sharp"),
     },
     r"Gibbs cannot use Tree.*bj.SRM\(inequality='counting'\)": {
         "family": [bj.Tree(2)],

@@ -120,10 +120,12 @@ def test_margins_are_no_probabilities_and_pairs_no_labels():
     assert bj.select([pairs], three_labels(), loss=Ramp()).bound < 0.6
 
 
-@pytest.mark.parametrize("method", [bj.SRM(), bj.Gibbs()], ids=["SRM", "Gibbs"])
+@pytest.mark.parametrize("method", [bj.SRM(inequality="sharp"), bj.Gibbs()], ids=["SRM", "Gibbs"])
 def test_a_regression_pipeline_gets_only_a_hint_that_works(method):
     family = [make_pipeline(StandardScaler(), LinearRegression())]
-    with pytest.raises(ValueError, match=r"It works with bj\.Holdout\(\)\.$") as caught:
+    with pytest.raises(
+        ValueError, match=r"It works with bj\.Holdout\(\) or bj\.SRM\(\)\.$"
+    ) as caught:
         bj.select(family, values(), method=method)
     assert "vc_dimension" not in str(caught.value) and "Centred" not in str(caught.value)
     assert not bj.select(family, values()).failures
@@ -131,7 +133,7 @@ def test_a_regression_pipeline_gets_only_a_hint_that_works(method):
 
 def test_the_other_hints_work_when_followed():
     with pytest.raises(ValueError, match="vc_dimension=d"):
-        bj.select([LogisticRegression()], (X, Y), method=bj.SRM())
+        bj.select([LogisticRegression()], (X, Y), method=bj.SRM(inequality="sharp"))
     assert not bj.select([bj.Learner(LogisticRegression(), 4)], (X, Y), method=bj.SRM()).failures
     members, method = [bj.Intervals(1), bj.Linear(1.0, steps=2)], bj.Gibbs(particles=3)
     for member in members:

@@ -36,7 +36,7 @@ def test_the_overriding_loss_is_the_one_certified(method):
 
 
 def test_an_overriding_decode_is_the_one_certified():
-    result = bj.select([CUTS], (X, Y), method=bj.SRM(8), loss=Cautious())
+    result = bj.select([CUTS], (X, Y), method=bj.SRM(8, "sharp"), loss=Cautious())
     assert result.certificate.empirical == pytest.approx(np.mean(result.predict(X) != Y), abs=1e-4)
 
 
@@ -52,7 +52,7 @@ def test_an_overriding_decode_is_the_one_certified():
 )
 def test_a_bound_made_for_the_parent_is_refused(member, loss):
     with pytest.raises(ValueError, match="SRM cannot use"):
-        bj.select([member], (X, Y), method=bj.SRM(8), loss=loss)
+        bj.select([member], (X, Y), method=bj.SRM(8, "sharp"), loss=loss)
 
 
 def test_claims_are_dropped_by_a_mixin_and_kept_where_they_still_hold():
@@ -82,7 +82,9 @@ def test_a_loss_cannot_see_the_other_rows_of_its_batch():
         def __call__(self, outputs, y):
             return jnp.full(len(y), jnp.min(1.0 * ((outputs > 0) != (y > 0))))
 
-    result = bj.select([bj.Finite(CUTS.apply, [8.0])], (X, Y), method=bj.SRM(8), loss=Best())
+    result = bj.select(
+        [bj.Finite(CUTS.apply, [8.0])], (X, Y), method=bj.SRM(8, "sharp"), loss=Best()
+    )
     assert result.certificate.empirical == pytest.approx(np.mean((X[:, 0] > 8) != Y), abs=1e-4)
 
 
@@ -92,7 +94,7 @@ def test_a_class_that_overrides_apply_loses_its_parents_bound():
             return jnp.sin(1e4 * super().apply(params, x))
 
     with pytest.raises(ValueError, match="SRM cannot use"):
-        bj.select([Wiggly(1.0)], (X, Y), method=bj.SRM())
+        bj.select([Wiggly(1.0)], (X, Y), method=bj.SRM(inequality="sharp"))
 
 
 @pytest.mark.parametrize("dtype", [np.int64, np.float64])

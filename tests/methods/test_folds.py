@@ -112,7 +112,7 @@ def test_a_stack_of_classifiers_leaves_out_a_failure_and_saves(tmp_path):
     result.save(tmp_path / "stack.bjx")
     assert (bj.load(tmp_path / "stack.bjx").predict(X) == result.predict(X)).all()
     with pytest.raises(ValueError, match=r"works with bj.Holdout"):
-        bj.select([stack], (X, Y), method=bj.SRM())
+        bj.select([stack], (X, Y), method=bj.SRM(inequality="sharp"))
 
 
 def test_a_loss_that_is_convex_in_the_outputs_averages_them_and_not_their_softmax():

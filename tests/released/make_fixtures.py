@@ -65,7 +65,7 @@ def results():
     regressors = [bj.Ridge(1.0), bj.Histogram(2)]
     centred = bj.Centred(bj.Ridge(1.0), steps=5)
     yield "holdout", bj.select(classifiers, (TABLE, LABELS))
-    yield "srm", bj.select(regressors[:1], (TABLE, VALUES), method=bj.SRM())
+    yield "srm", bj.select(regressors[:1], (TABLE, VALUES), method=bj.SRM(256, "sharp"))
     yield "gibbs", bj.select([*regressors, centred], (TABLE, VALUES), method=bj.Gibbs(particles=8))
     yield "own", bj.select(data=(TABLE, VALUES), **SUPPLIED["own"])
 
