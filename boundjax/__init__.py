@@ -50,6 +50,7 @@ from boundjax._results.files.migrations import open_released_pickles
 from boundjax._results.posterior import Posterior
 from boundjax._results.selection import Selection
 from boundjax._sampling.gaussian import Gaussian
+from boundjax._sampling.scale_mixture import ScaleMixture
 from boundjax.bounds import Certificate, Status, pac_bayes_objective
 
 __all__ = [
@@ -82,6 +83,7 @@ __all__ = [
     "Progressive",
     "Pruning",
     "Ridge",
+    "ScaleMixture",
     "Selection",
     "Split",
     "Stack",

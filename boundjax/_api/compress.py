@@ -21,7 +21,7 @@ from boundjax._numerics.packing import pack
 from boundjax._numerics.pytrees import PyTree, RawInput, Scalar, stack
 from boundjax._numerics.trees import is_tree
 from boundjax._results.selection import Selection
-from boundjax._sampling.gaussian import hide_settings
+from boundjax._sampling.weights import hide_settings
 from boundjax.losses import Loss
 
 

@@ -1,4 +1,4 @@
-"""The checks on a network and its two Gaussians, before either of their certificates."""
+"""The checks on a network, its posterior and its prior, before either of their certificates."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -31,12 +31,13 @@ from boundjax._numerics.trees import is_tree, leading
 from boundjax._results.assumptions import assumptions_for
 from boundjax._sampling.gaussian import (
     Gaussian,
-    as_model,
-    check_alike,
+    check_prior,
     draw_weights,
     of_weights,
     weight_leaves,
 )
+from boundjax._sampling.scale_mixture import ScaleMixture
+from boundjax._sampling.weights import as_model
 from boundjax.bounds import Certificate
 from boundjax.losses import Loss
 
@@ -56,7 +57,6 @@ class Inputs:
 
     apply: Apply = static()
     posterior: Gaussian
-    prior: Gaussian
     x: jax.Array
     y: jax.Array
     loss: Loss
@@ -80,7 +80,7 @@ class Inputs:
 def checked_inputs(
     apply: Apply,
     posterior: Gaussian,
-    prior: Gaussian,
+    prior: Gaussian | ScaleMixture,
     data: RawInput,
     loss: Loss,
     labels: RawInput,
@@ -91,9 +91,13 @@ def checked_inputs(
     if not callable(apply):
         raise TypeError(f"apply must be a function apply(weights, x), not {type(apply).__name__}.")
     q_valid = enforce([probability("q", q, 0.1, closed=True)])
-    posterior, prior = _weights_only("posterior", posterior), _weights_only("prior", prior)
-    gaussians_valid = enforce([*_usable("posterior", posterior), *_usable("prior", prior)])
-    check_alike(posterior.mean, prior.mean, "the prior's mean")
+    posterior = _weights_only("posterior", posterior)
+    usable = _usable("posterior", posterior)
+    if not isinstance(prior, ScaleMixture):
+        prior = _weights_only("prior", prior, " or a ScaleMixture(like)")
+        usable += _usable("prior", prior)
+    gaussians_valid = enforce(usable)
+    check_prior(posterior, prior)
     if isinstance(labels, Sequence | np.ndarray) and list(labels) != sorted(labels):
         raise ValueError(
             "The outputs of apply score the labels in sorted order, but labels= is not sorted. "
@@ -120,7 +124,7 @@ def checked_inputs(
         (enforce([(apart, _IN_TRAINING_MODE)]), Status.BAD_LOSSES),
     )
     counted = with_counted(sample, data, repeats).counted
-    return Inputs(apply, posterior, prior, *sample.data, sample.loss, delta, q, status, counted)
+    return Inputs(apply, posterior, *sample.data, sample.loss, delta, q, status, counted)
 
 
 @compiled()
@@ -141,9 +145,9 @@ def _keeps_rows_apart(apply: Apply, posterior: Gaussian, x: jax.Array) -> jax.Ar
     return ~(abs(copies - mixed[0]) > max(rounding, 1e-3) * size).any()
 
 
-def _weights_only(name: str, gaussian: Gaussian) -> Gaussian:
+def _weights_only(name: str, gaussian: Gaussian, other: str = "") -> Gaussian:
     if not isinstance(gaussian, Gaussian):
-        raise TypeError(f"{name} must be a Gaussian(mean, log_scale), not {type(gaussian)}.")
+        raise TypeError(f"{name} must be a Gaussian(mean, log_scale){other}, not {type(gaussian)}.")
     return of_weights(gaussian)
 
 

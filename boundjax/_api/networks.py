@@ -16,8 +16,10 @@ from boundjax._numerics.pytrees import PyTree, RawInput, Scalar, is_traced
 from boundjax._numerics.requirements import enforce, whole
 from boundjax._numerics.resources import DEFAULT_MEMORY, largest_array
 from boundjax._numerics.rounding import as_float, log_inverse, upper_total
-from boundjax._sampling.gaussian import Gaussian, as_model, draw_weights
+from boundjax._sampling.gaussian import Gaussian, draw_weights
 from boundjax._sampling.gaussian_forward import sampled_forward
+from boundjax._sampling.scale_mixture import ScaleMixture
+from boundjax._sampling.weights import as_model
 from boundjax.bounds import (
     Certificate,
     Status,
@@ -38,7 +40,7 @@ _HELD_AT_ONCE = 8
 def certify_gaussian(
     apply: Apply,
     posterior: Gaussian,
-    prior: Gaussian,
+    prior: Gaussian | ScaleMixture,
     data: RawInput,
     *,
     loss: Loss,
@@ -61,7 +63,7 @@ def certify_gaussian(
         apply: `apply(weights, x) -> outputs`, for a batch of rows, each on its own. Flax NNX and
             Equinox modules reach it in evaluation mode.
         posterior: The trained Gaussian; it may depend on the rows in any way.
-        prior: A Gaussian over the same weights that does not depend on these rows.
+        prior: A `ScaleMixture` over the same weights, or a Gaussian that did not see these rows.
         data: The certifying rows `(x, y)`, or a `Split`, whose `certify` rows are used.
         loss: The bounded loss to certify. A regression loss needs its range.
         delta: The chance that the certificate fails, the sampling included.
@@ -101,7 +103,7 @@ def certify_gaussian(
 def certify_draw(
     apply: Apply,
     posterior: Gaussian,
-    prior: Gaussian,
+    prior: Gaussian | ScaleMixture,
     data: RawInput,
     *,
     loss: Loss,
@@ -133,7 +135,7 @@ def certify_draw(
     ((1,), True)
     """
     inputs = checked_inputs(apply, posterior, prior, data, loss, labels, delta, q, repeats)
-    posterior, prior = inputs.posterior, inputs.prior
+    posterior = inputs.posterior
     weights = draw_weights(posterior, _own_key(posterior, library_key(key, "gaussian draw")))
     # Under jit, the barrier makes the weights that are scored the very ones that are returned.
     weights = jax.lax.optimization_barrier(weights) if is_traced(weights) else weights

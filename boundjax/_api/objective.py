@@ -36,7 +36,7 @@ from boundjax._numerics.settings import full_precision
 from boundjax._numerics.status import first_fault, joined
 from boundjax._results.assumptions import assumptions_for
 from boundjax._results.selection import entry
-from boundjax._sampling.gaussian import hide_settings
+from boundjax._sampling.weights import hide_settings
 from boundjax.bounds import Certificate, Status, rademacher_certificate
 from boundjax.losses import Loss
 

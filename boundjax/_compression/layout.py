@@ -11,7 +11,7 @@ from boundjax._data.estimators import has_seen_rows, values_read
 from boundjax._numerics.packing import is_array, is_float, is_key, is_traceable
 from boundjax._numerics.pytrees import PyTree, Scalar
 from boundjax._numerics.rounding import stored_as
-from boundjax._sampling.gaussian import hide_settings
+from boundjax._sampling.weights import hide_settings
 
 _NATS_A_BYTE = math.log(256)
 

@@ -1,7 +1,6 @@
 """A diagonal Gaussian over any pytree of weights."""
 
 import dataclasses
-import itertools
 from collections.abc import Iterable
 from typing import Self
 
@@ -12,16 +11,25 @@ from jax.typing import ArrayLike
 
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.keys import library_key
-from boundjax._numerics.modules import in_mode, is_random_state
-from boundjax._numerics.packing import is_array
-from boundjax._numerics.pytrees import PyTree, Static, is_static, pytree, static
+from boundjax._numerics.modules import in_mode
+from boundjax._numerics.pytrees import PyTree, Static
 from boundjax._numerics.rounding import (
     epsilon,
     exp_remainder,
     round_up,
     stored_as,
     upper_sum,
+    upper_total,
     with_gradient_of,
+)
+from boundjax._sampling.scale_mixture import ScaleMixture, best_log_scale, price
+from boundjax._sampling.weights import (
+    as_model,
+    as_weights,
+    check_alike,
+    hide_settings,
+    hide_streams,
+    outline,
 )
 
 # More than the relative error of a few exponentials and products, in units of the type's epsilon.
@@ -66,18 +74,22 @@ class Gaussian:
         weights = draw_weights(_spread_over_weights(self), key)
         return as_model(weights, library_key(key, "gaussian streams"))
 
-    def kl(self, other: "Gaussian") -> jax.Array:
+    def kl(self, other: "Gaussian | ScaleMixture") -> jax.Array:
         """Measure how far this distribution is from another, as PAC-Bayes bounds need.
 
         Args:
-            other: A Gaussian over the same weights, usually the prior.
+            other: A `Gaussian` or a `ScaleMixture` over the same weights, usually the prior.
 
         Returns:
-            The divergence KL(self‖other) in nats, rounded up by about 1e-5 of its value.
+            The divergence KL(self‖other) in nats, rounded up by about 1e-5 of its value. For a
+            `ScaleMixture` it is a smooth upper bound, which includes the price of the scales.
         """
-        return _kl(of_weights(self), of_weights(other))
+        posterior = of_weights(self)
+        if not isinstance(other, ScaleMixture):
+            return _kl(posterior, of_weights(other))
+        return upper_total(_kl(posterior, _closest(other, posterior)), price(other))
 
-    def log_density_ratio(self, other: "Gaussian", weights: PyTree) -> jax.Array:
+    def log_density_ratio(self, other: "Gaussian | ScaleMixture", weights: PyTree) -> jax.Array:
         """An upper bound on ln self(weights) − ln other(weights), the log ratio of the densities.
 
         It takes the place of the KL divergence when one draw is certified by the particle
@@ -86,19 +98,23 @@ class Gaussian:
         the floats.
 
         Args:
-            other: A Gaussian over the same weights, usually the prior.
+            other: A `Gaussian` or a `ScaleMixture` over the same weights, usually the prior.
             weights: One draw, shaped like `mean`.
 
         Returns:
             The bound, in nats. It may be negative.
         """
-        weights = hide_settings(_hide_streams(in_mode(weights, "eval")))
-        return _log_density_ratio(of_weights(self), of_weights(other), weights)
+        posterior, weights = of_weights(self), as_weights(weights)
+        check_alike(posterior.mean, outline(weights), "weights")
+        if not isinstance(other, ScaleMixture):
+            return _log_density_ratio(posterior, of_weights(other), weights)
+        closest = _closest(other, Gaussian(weights, -np.inf))
+        return upper_total(_log_density_ratio(posterior, closest, weights), price(other))
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[object, PyTree]], bool]:
         # Activations and random streams, which `grad` and optax would refuse, are hidden.
         given = {"mean": self.mean, "log_scale": self.log_scale}
-        parts = _hide_streams(given)
+        parts = hide_streams(given)
         if any(map(callable, jax.tree.leaves(parts))):
             parts = jax.tree.map(lambda leaf: Static(leaf) if callable(leaf) else leaf, parts)
         hides = len(jax.tree.leaves(parts)) < len(jax.tree.leaves(given))
@@ -111,49 +127,6 @@ class Gaussian:
         return cls(*(as_model(list(children)) if hides else children))
 
 
-@pytree
-class _Stream:
-    """The place of a random key or counter. Its value is dropped, as the rows may have set it."""
-
-    shape: tuple[int, ...] = static()
-    dtype: np.dtype = static()
-
-
-def _hide_streams(model: PyTree) -> PyTree:
-    def hidden(node: PyTree) -> PyTree:
-        if not is_random_state(node):
-            return node
-        return jax.tree.map(lambda leaf: _Stream(jnp.shape(leaf), jax.typeof(leaf).dtype), node)
-
-    has_streams = any(map(is_random_state, jax.tree.leaves(model, is_random_state)))
-    return jax.tree.map(hidden, model, is_leaf=is_random_state) if has_streams else model
-
-
-def as_model(weights: PyTree, key: jax.Array | None = None) -> PyTree:
-    """The model with its settings back, and with random streams that start at 0 or from `key`."""
-    streams = itertools.count()
-
-    def shown(node: PyTree) -> PyTree:
-        if not isinstance(node, _Stream):
-            return node.value if is_static(node) else node
-        if key is None or node.dtype != jnp.uint32:
-            return jnp.zeros(node.shape, node.dtype)
-        return jax.random.bits(jax.random.fold_in(key, next(streams)), node.shape, node.dtype)
-
-    return jax.tree.map(shown, weights, is_leaf=lambda node: isinstance(node, Static | _Stream))
-
-
-def hide_settings(model: PyTree) -> PyTree:
-    """The model with only its weights as leaves.
-
-    If any leaf is a function, a flag or text, the model follows Equinox's rule, under which a
-    Python number is a setting too, such as a rate of dropout.
-    """
-    if not any(callable(leaf) or isinstance(leaf, bool | str) for leaf in jax.tree.leaves(model)):
-        return model
-    return jax.tree.map(lambda leaf: leaf if is_array(leaf) else Static(leaf), model)
-
-
 def of_weights(gaussian: Gaussian) -> Gaussian:
     """The distribution of the models as they predict, with nothing but weights as leaves."""
     if not isinstance(gaussian, Gaussian):
@@ -162,7 +135,7 @@ def of_weights(gaussian: Gaussian) -> Gaussian:
 
 
 def _spread_over_weights(gaussian: Gaussian) -> Gaussian:
-    mean = hide_settings(_hide_streams(gaussian.mean))
+    mean = hide_settings(hide_streams(gaussian.mean))
     if mean is gaussian.mean:
         return gaussian
 
@@ -223,6 +196,25 @@ def _sample(gaussian: Gaussian, key: jax.Array) -> PyTree:
     return jax.tree.unflatten(jax.tree.structure(gaussian.mean), drawn)
 
 
+def check_prior(posterior: Gaussian, prior: Gaussian | ScaleMixture) -> None:
+    """Refuse a prior over other weights than the posterior's."""
+    if isinstance(prior, ScaleMixture):
+        check_alike(posterior.mean, prior._outline, "the prior's `like`")
+    else:
+        check_alike(posterior.mean, outline(prior.mean), "the prior's mean")
+
+
+@compiled()
+def _closest(prior: ScaleMixture, gaussian: Gaussian) -> Gaussian:
+    """The Gaussian that stands in for the mixture. G7 holds however its scales are rounded."""
+    check_prior(gaussian, prior)
+    leaves, rebuilt = weight_leaves(gaussian), jax.tree.structure(gaussian.mean).unflatten
+    return Gaussian(
+        rebuilt(jnp.zeros(mean.shape) for mean, _ in leaves),
+        rebuilt(best_log_scale(mean, jnp.exp(2 * log_scale)) for mean, log_scale in leaves),
+    )
+
+
 @compiled()
 def _kl(posterior: Gaussian, prior: Gaussian) -> jax.Array:
     def of_leaf(log_ratio: jax.Array, shift: jax.Array) -> jax.Array:
@@ -238,7 +230,6 @@ def _kl(posterior: Gaussian, prior: Gaussian) -> jax.Array:
 @compiled()
 def _log_density_ratio(posterior: Gaussian, prior: Gaussian, weights: PyTree) -> jax.Array:
     log_ratio, shift = _joined(_differences(posterior, prior))
-    check_alike(posterior.mean, weights, "weights")
 
     def in_scales(
         leaf: tuple[jax.Array, jax.Array], weight: ArrayLike
@@ -268,7 +259,7 @@ def _log_density_ratio(posterior: Gaussian, prior: Gaussian, weights: PyTree) ->
 def _differences(posterior: Gaussian, prior: Gaussian) -> list[tuple[jax.Array, jax.Array]]:
     """For each weight, the log of the scales' ratio, and the means' distance in prior scales."""
     pairs = zip(weight_leaves(posterior), weight_leaves(prior), strict=True)
-    check_alike(posterior.mean, prior.mean, "the prior's mean")
+    check_prior(posterior, prior)
     return [
         (log_scale - log_spread, (mean.astype(float) - centre) * jnp.exp(-log_spread))
         for (mean, log_scale), (centre, log_spread) in pairs
@@ -284,15 +275,3 @@ def _total(terms: jax.Array) -> jax.Array:
     """The sum from above; infinite where it would be NaN."""
     total = with_gradient_of(upper_sum(jax.lax.stop_gradient(terms)), terms.sum())
     return jnp.where(total > -jnp.inf, total, jnp.inf)
-
-
-def check_alike(mean: PyTree, other: PyTree, name: str) -> None:
-    ours, theirs = (
-        (jax.tree.structure(tree), [jnp.shape(leaf) for leaf in jax.tree.leaves(tree)])
-        for tree in (mean, other)
-    )
-    if ours != theirs:
-        raise ValueError(
-            f"The structure and shapes of {name} must be those of the posterior's mean, "
-            f"{ours}, but they are {theirs}."
-        )

@@ -16,8 +16,9 @@ from boundjax._contracts.protocols import Data
 from boundjax._numerics.packing import pack
 from boundjax._numerics.pytrees import PyTree, Scalar, pytree, static
 from boundjax._numerics.trees import leading
-from boundjax._sampling.gaussian import Gaussian, as_model, of_weights, weight_leaves
+from boundjax._sampling.gaussian import Gaussian, of_weights, weight_leaves
 from boundjax._sampling.samplers import smc_particles
+from boundjax._sampling.weights import as_model
 from boundjax.losses import Loss
 
 PRIOR_SCALES = (0.3, 1.0, 3.0)
