@@ -1,6 +1,6 @@
 """Ready families of model classes."""
 
-import dataclasses
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -158,10 +158,10 @@ def prunings(leaves: Iterable[int] | None = None, depth: int = 6) -> Family:
 
 
 def _kernel(name: str, penalty: float, method: Method) -> ModelClass:
-    kernel = KernelRidge(1.0, penalty, kernel=name, centres=_CENTRES, standardize=True)
+    kernel = functools.partial(KernelRidge, kernel=name, centres=_CENTRES, standardize=True)
     if not isinstance(method, Holdout):  # The others would tune it many times, or on few rows.
-        return kernel
-    return Tuned(dataclasses.replace(kernel, bandwidth=np.ones(1), penalty=0.1), steps=40)
+        return kernel(1.0, penalty)
+    return Tuned(kernel(np.ones(1), 0.1), steps=40)
 
 
 def _steps(method: Method) -> int:

@@ -25,7 +25,7 @@ from boundjax._contracts.protocols import Data
 from boundjax._data.targets import needs_one_target
 from boundjax._numerics.chunks import map_in_chunks
 from boundjax._numerics.factors import cholesky, solve_lower
-from boundjax._numerics.pytrees import Scalar, pytree, static
+from boundjax._numerics.pytrees import ByColumn, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement, positive, whole
 from boundjax._numerics.resources import Resources
 from boundjax._numerics.settings import full_precision
@@ -67,7 +67,7 @@ class Kernel(Normed):
     [False, True]
     """
 
-    bandwidth: Scalar
+    bandwidth: ByColumn
     radius: Scalar
     kernel: str | KernelFunction = static(default="rbf", kw_only=True)
     centres: int = static(default=1024, kw_only=True)

@@ -22,7 +22,7 @@ from boundjax._numerics.chunks import even_chunk, fold_blocks, take
 from boundjax._numerics.descent import is_differentiating
 from boundjax._numerics.factors import cholesky, solve_lower
 from boundjax._numerics.padding import padded_length
-from boundjax._numerics.pytrees import PyTree, Scalar, pytree, static
+from boundjax._numerics.pytrees import ByColumn, PyTree, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement, positive
 from boundjax._numerics.settings import full_precision
 from boundjax.losses import Loss
@@ -60,7 +60,7 @@ class KernelRidge(Scaled):
     [False, True]
     """
 
-    bandwidth: Scalar
+    bandwidth: ByColumn
     penalty: Scalar
     kernel: str | KernelFunction = static(default="rbf", kw_only=True)
     centres: int = static(default=2048, kw_only=True)
@@ -131,7 +131,7 @@ class KernelRidge(Scaled):
     def _gram(self, a: jax.Array, b: jax.Array) -> jax.Array:
         return quick_gram(self.kernel, self._length(a), a, b)
 
-    def _length(self, inputs: jax.Array) -> Scalar:
+    def _length(self, inputs: jax.Array) -> ByColumn:
         return self.bandwidth * (inputs.shape[1] ** 0.5 if self.standardize else 1)
 
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from boundjax._numerics.pytrees import Scalar, is_traced
+from boundjax._numerics.pytrees import ByColumn, is_traced
 from boundjax._numerics.requirements import (
     Requirement,
     for_columns,
@@ -39,7 +39,9 @@ PROFILES: dict[str, Callable[[jax.Array], jax.Array]] = {
 }
 
 
-def gram(kernel: str | KernelFunction, bandwidth: Scalar, a: jax.Array, b: jax.Array) -> jax.Array:
+def gram(
+    kernel: str | KernelFunction, bandwidth: ByColumn, a: jax.Array, b: jax.Array
+) -> jax.Array:
     """The kernel between the rows of a and of b, each entry right to a few roundings."""
     bandwidth, a, b = _in_one_unit(bandwidth, a, b)
     if callable(kernel):
@@ -48,7 +50,7 @@ def gram(kernel: str | KernelFunction, bandwidth: Scalar, a: jax.Array, b: jax.A
     return PROFILES[kernel](jnp.square(a[:, None] - b).sum(axis=2) / bandwidth**2)
 
 
-def gram_by_feature(kernel: str, bandwidth: Scalar, a: jax.Array, b: jax.Array) -> jax.Array:
+def gram_by_feature(kernel: str, bandwidth: ByColumn, a: jax.Array, b: jax.Array) -> jax.Array:
     """`gram` with the sum over features written out, so that it vectorises along the rows of b."""
     bandwidth, a, b = _in_one_unit(bandwidth, a, b)
     columns = zip(a.T, jax.lax.optimization_barrier(b.T), strict=True)
@@ -57,7 +59,7 @@ def gram_by_feature(kernel: str, bandwidth: Scalar, a: jax.Array, b: jax.Array) 
 
 
 def quick_gram(
-    kernel: str | KernelFunction, bandwidth: Scalar, a: jax.Array, b: jax.Array
+    kernel: str | KernelFunction, bandwidth: ByColumn, a: jax.Array, b: jax.Array
 ) -> jax.Array:
     """`gram` by one matmul, which cancels digits: for fitting, and never for predicting."""
     if callable(kernel):
@@ -70,8 +72,8 @@ def quick_gram(
 
 
 def _in_one_unit(
-    bandwidth: Scalar, a: jax.Array, b: jax.Array
-) -> tuple[Scalar, jax.Array, jax.Array]:
+    bandwidth: ByColumn, a: jax.Array, b: jax.Array
+) -> tuple[ByColumn, jax.Array, jax.Array]:
     """A single bandwidth, and rows to match it."""
     lengths = for_columns("bandwidth", bandwidth, a.shape[1])
     return (1.0, a / lengths, b / lengths) if jnp.ndim(lengths) else (bandwidth, a, b)
@@ -92,7 +94,7 @@ def pick_centres(inputs: jax.Array, most: int, key: jax.Array | None) -> jax.Arr
 
 
 def kernel_requirements(
-    kernel: str | KernelFunction, bandwidth: Scalar, centres: int
+    kernel: str | KernelFunction, bandwidth: ByColumn, centres: int
 ) -> list[Requirement]:
     named = [] if callable(kernel) else [one_of("kernel", kernel, tuple(PROFILES))]
     return [
@@ -102,6 +104,6 @@ def kernel_requirements(
     ]
 
 
-def bandwidth_key(bandwidth: Scalar) -> Hashable:
+def bandwidth_key(bandwidth: ByColumn) -> Hashable:
     """Equal for the classes that can share a Gram matrix."""
     return id(bandwidth) if is_traced(bandwidth) else np.asarray(bandwidth, float).tobytes()

@@ -11,7 +11,7 @@ from boundjax._contracts.protocols import Data
 from boundjax._data.rows import Rows
 from boundjax._data.targets import needs_labels
 from boundjax._numerics.descent import minimise_convex
-from boundjax._numerics.pytrees import Scalar, pytree
+from boundjax._numerics.pytrees import ByColumn, pytree
 from boundjax._numerics.requirements import Requirement, for_columns, positive_by_column
 from boundjax._numerics.settings import full_precision
 from boundjax.losses import Loss, ZeroOne
@@ -39,7 +39,7 @@ class Logistic(LogisticSampling, HalfSpaces, Affine):
     [False, True]
     """
 
-    penalty: Scalar
+    penalty: ByColumn
 
     def default_loss(self) -> Loss:
         return ZeroOne()

@@ -11,7 +11,7 @@ from boundjax._contracts.protocols import Data
 from boundjax._data.rows import Rows
 from boundjax._numerics.descent import minimise_stochastic
 from boundjax._numerics.factors import constant_svd
-from boundjax._numerics.pytrees import Scalar, pytree
+from boundjax._numerics.pytrees import ByColumn, Scalar, pytree
 from boundjax._numerics.requirements import Requirement, for_columns, positive_by_column
 from boundjax._numerics.settings import full_precision
 from boundjax.losses import Loss, Squared
@@ -39,7 +39,7 @@ class Ridge(RidgeSampling, Affine):
     (2.0, 1.0)
     """
 
-    penalty: Scalar
+    penalty: ByColumn
 
     def default_loss(self) -> Loss:
         return Squared()

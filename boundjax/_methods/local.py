@@ -220,7 +220,7 @@ def _certify_each(
 ) -> tuple[Certificate, jax.Array]:
     """The certificates, and each class's Q."""
 
-    def certify(training: jax.Array, losses: jax.Array, status: jax.Array, q: Scalar) -> PyTree:
+    def certify(training: Array, losses: Array, status: Array, q: Array) -> PyTree:
         training, losses = (jnp.where(status == 0, a, high) for a in (training.mean(), losses))
         setting = {"delta": delta, "q": q, "low": low, "high": high, "inequality": inequality}
         return local_certificate(training, losses, counts, n, **setting).voided(status)  # type: ignore

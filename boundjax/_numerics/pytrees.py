@@ -19,6 +19,8 @@ RawInput = Any
 
 Array = jax.Array | np.ndarray
 Scalar = float | jax.Array
+ByColumn = float | jax.Array | np.ndarray
+"""One number, or an array with one for each column."""
 Flag = bool | np.bool_ | Array
 """Whether something holds. It may be traced."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from numbers import Integral
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ import numpy as np
 
 from boundjax._numerics.integers import USE_64_BITS
 from boundjax._numerics.messages import printable
-from boundjax._numerics.pytrees import Array, Flag, PyTree, RawInput, Scalar, is_traced
+from boundjax._numerics.pytrees import Array, ByColumn, Flag, PyTree, RawInput, Scalar, is_traced
 from boundjax._numerics.settings import float_dtype
 
 Requirement = tuple[Flag, str]
@@ -56,11 +57,15 @@ def positive_by_column(name: str, value: RawInput, *, or_zero: bool = False) -> 
     return (held > 0) & (held < np.inf), f"Each entry of {name} must be finite and above 0."
 
 
-def for_columns(name: str, value: Scalar, columns: int) -> Scalar:
+def for_columns(name: str, value: ByColumn, columns: int) -> Scalar:
     """A number as it is, or an array with an entry for each column. One entry serves them all."""
     if np.ndim(value) and np.size(value) not in (1, columns):
         raise ValueError(f"{name} has {np.size(value)} entries, but x has {columns} columns.")
-    return jnp.broadcast_to(jnp.asarray(value, float), columns) if np.ndim(value) else value
+    return (
+        jnp.broadcast_to(jnp.asarray(value, float), columns)
+        if np.ndim(value)
+        else cast(Scalar, value)
+    )
 
 
 def probability(name: str, value: RawInput, example: float, *, closed: bool = False) -> Requirement:

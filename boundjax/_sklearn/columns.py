@@ -38,7 +38,7 @@ def cv_results(
         columns[f"std_{name}"] = np.zeros(len(values))
 
     def add_scores(
-        name: str, outputs: list[RawInput], side: RawInput, first: int, index: np.ndarray | None
+        name: str, outputs: list[RawInput], side: RawInput, first: int, index: Array | None
     ) -> None:
         given = [take_rows(part, index) for part in (*side, first + np.arange(len(side[1])))]
         pairs = zip(outputs, sound, strict=True)

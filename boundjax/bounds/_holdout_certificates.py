@@ -163,9 +163,8 @@ def local_certificate(
         low: The least value of the loss.
         high: The greatest value of the loss.
     """
-    means, summary = jax.vmap(lambda *draw: _summarise(*draw, low, high, inequality or "betting"))(
-        losses, counts
-    )
+    kind = inequality or "betting"
+    means, summary = jax.vmap(lambda row, m: _summarise(row, m, low, high, kind))(losses, counts)
     complexity = (means.mean() - training) / 2
     if inequality is None:
         # Each draw has an equal say, and together they count as n rows, however many they are.
