@@ -3,7 +3,7 @@
     python benchmarks/local.py --data FOLDER [--only curves|tables|tuning]
 
 Each table is cut to 1,500 rows, and squared errors are divided by the target's variance. Times are
-those of the last seed, which has nothing to compile.
+those of a repeated call, which has nothing to compile.
 """
 
 import argparse
@@ -36,13 +36,11 @@ def against_holdout(folder: Path, seeds: int) -> None:
     for kind, family in (("f", bj.families.regressors), ("i", bj.families.classifiers)):
         print("| table | certificate: Holdout | local | test: Holdout | local | time ratio |")
         for name, table in tables(folder, kind).items():
+            methods, keys = (bj.Holdout(), LOCAL), [*range(seeds), seeds - 1]
             runs = np.array(
-                [
-                    [measure(family(m), table, ROWS, seed, method=m) for seed in range(seeds)]
-                    for m in (bj.Holdout(), LOCAL)
-                ]
+                [[measure(family(m), table, ROWS, key, method=m) for key in keys] for m in methods]
             )
-            means = runs[..., :2].mean(axis=1).T.ravel() / (table[1].var() if kind == "f" else 1)
+            means = runs[:, :-1, :2].mean(axis=1).T.ravel() / (table[1].var() if kind == "f" else 1)
             show(name, *means, runs[1, -1, 2] / runs[0, -1, 2])
 
 

@@ -1,6 +1,7 @@
 """A diagonal Gaussian over any pytree of weights."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 from typing import Self
 
@@ -208,7 +209,8 @@ def check_prior(posterior: Gaussian, prior: Gaussian | ScaleMixture) -> None:
 def _closest(prior: ScaleMixture, gaussian: Gaussian) -> Gaussian:
     """The Gaussian that stands in for the mixture. G7 holds however its scales are rounded."""
     check_prior(gaussian, prior)
-    leaves, rebuilt = weight_leaves(gaussian), jax.tree.structure(gaussian.mean).unflatten
+    leaves = weight_leaves(gaussian)
+    rebuilt = functools.partial(jax.tree.unflatten, jax.tree.structure(gaussian.mean))
     return Gaussian(
         rebuilt(jnp.zeros(mean.shape) for mean, _ in leaves),
         rebuilt(best_log_scale(mean, jnp.exp(2 * log_scale)) for mean, log_scale in leaves),
