@@ -78,7 +78,8 @@ def select(
             classes are still trained on the loss. Only for `Holdout`.
         groups: Each row's group, such as its patient, if the rows of a group are not independent.
             Groups are never divided, and the risk is that of a random row of a new group. With a
-            `Split`, give a pair of arrays. Only for `Holdout` and `Progressive`, outside `jit`.
+            `Split`, give a pair of arrays. Not for `Occam`, `Gibbs` or a class-wide `SRM`, nor
+            under `jit`.
         weights: Each row's weight in the certified risk. Training ignores them. Only for `Holdout`.
         max_weight: The largest weight that any row can have. Without it, the certificate is for
             weights that are cut to the heaviest seen, and says so.

@@ -39,8 +39,8 @@ class KernelRidge(Scaled):
     It minimises Σ (f(x) + ȳ − y)² + penalty · ‖f‖² in the kernel's Hilbert space. For
     classification, the target is +1 for the right label and −1 for the others.
 
-    A direct solve makes it much faster than `Kernel`, but it has no complexity bound, so `SRM`
-    cannot use it. Classes in a family that differ only in penalty share their Gram matrix.
+    A direct solve makes it much faster than `Kernel`, but it has no class-wide complexity bound.
+    Classes in a family that differ only in penalty share their Gram matrix.
 
     Args:
         bandwidth: The length h that distances are divided by, or an array with one a column.

@@ -45,8 +45,8 @@ class Learner:
     Args:
         estimator: Has `fit(x, y)` and `predict(x)`; for a loss on scores, also `predict_proba` or
             `decision_function`. A loss on probabilities, such as `Brier`, needs the first.
-        vc_dimension: For `SRM`: a bound on the VC dimension of all the binary classifiers that the
-            estimator can return, which is taken on trust.
+        vc_dimension: For a class-wide `SRM`: a bound on the VC dimension of all the binary
+            classifiers that the estimator can return, which is taken on trust.
         labels: The set of labels. `select` fills it in from the loss.
         scores: Whether the loss needs scores and not only labels. `select` fills this in too.
         ranks: Whether only the order of those scores counts, as for `AUC`. With two labels, they

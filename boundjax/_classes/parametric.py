@@ -50,8 +50,8 @@ class Parametric(ParametricSampling):
             arrays that it replaces are state, which the optimiser leaves alone.
         projection: `projection(params)` maps any params into the class.
         complexity: `complexity(x)` bounds from above the Rademacher complexity of the outputs of
-            that class on the rows x, with a sign for each row and output. `SRM` needs it, and
-            takes it on trust.
+            that class on the rows x, with a sign for each row and output. A class-wide `SRM`
+            needs it, and takes it on trust.
         prior: For `Gibbs`: a `Gaussian` over the params. The default is a mixture of Gaussians, as
             for `MLP`, around the params that `init` returns for a row of zeros.
         prior_scales: The scales of that default prior, as for `MLP`.

@@ -38,9 +38,9 @@ class Posterior:
         beta: The inverse temperature β, as given or as chosen.
         class_weights: Each class's probability, proportional to its prior weight times its
             evidence.
-        log_evidence: The logarithm of each class's evidence. It is exact for `Finite` and
-            partitions. Otherwise it is the logarithm of an unbiased estimate, and so tends to be
-            too low.
+        log_evidence: The logarithm of each class's evidence. It is exact for `Finite`, `Stumps`
+            and partitions. Otherwise it is the logarithm of an unbiased estimate, and so tends to
+            be too low.
         evidence_error: The estimated standard error of `log_evidence`; 0 where it is exact. From
             about 1 upwards the estimate may be far too low, and by much more than this.
         effective_sample_size: For each class, how many equally weighted particles its sample is
