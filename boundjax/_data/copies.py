@@ -15,7 +15,7 @@ from boundjax.bounds import Certificate, under_both_readings
 from boundjax.measures import AUC, BalancedAccuracy, Measure, Recall, Specificity
 
 IF_REAL = "If the repeats are independent draws, pass repeats='real'."
-_UNDER_JIT = (
+UNDER_JIT = (
     "The table holds copied rows, which a traced split cannot allow for. Drop the copies, or call "
     "this outside jit and vmap."
 )
@@ -49,7 +49,7 @@ def with_copies(
     y = np.asarray(y, float)
     if is_traced(indices):
         if repeats == "auto" and find_originals(x, y) is not None:
-            raise ValueError(f"{_UNDER_JIT} {IF_REAL}")
+            raise ValueError(f"{UNDER_JIT} {IF_REAL}")
         return sides
     everything = np.arange(len(y))
     fit, certify = map(np.asarray, indices or np.split(everything, [len(y) - len(pairs[-1][1])]))

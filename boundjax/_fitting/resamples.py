@@ -1,5 +1,7 @@
 """Fitting every class on many subsets of the rows, under one `vmap` wherever that is possible."""
 
+import contextlib
+import copy
 import dataclasses
 import functools
 from collections.abc import Hashable, Sequence
@@ -38,7 +40,7 @@ def fit_resamples(
     if len(sizes) > 1 or any(map(on_host, job.family)) or rows.together is not None:
         job = dataclasses.replace(job, longest=(max(sizes), 0))
         jobs = job.splits(rows, [(subset, scored) for subset in subsets], "draw")
-        return [fit_all(each, work, ability="fit") for each in jobs]
+        return [fit_all(_afresh(each), work, ability="fit") for each in jobs]
     members = aligned(job.family.members)
     together = dataclasses.replace(
         job,
@@ -58,6 +60,17 @@ def fit_resamples(
         return dataclasses.replace(runs, classes=classes, results=tuple(p[1] for p in parts))
 
     return [*map(of_subset, zip(*found, strict=True))]
+
+
+def _afresh(job: Job) -> Job:
+    """A plain Python class may train on from its last fit, which saw rows that it is scored on."""
+
+    def copied(member: ModelClass) -> ModelClass:
+        with contextlib.suppress(TypeError):  # It holds a module, a lock or a connection.
+            return copy.deepcopy(member) if on_host(member) else member
+        return member
+
+    return dataclasses.replace(job, family=Family(map(copied, job.family), job.family.names))
 
 
 @pytree

@@ -14,7 +14,7 @@ from boundjax._classes.blends.blend import Bagged, Part, averaged, blend_params
 from boundjax._contracts.capabilities import on_host
 from boundjax._contracts.outputs import losses_of, outputs_of
 from boundjax._contracts.protocols import ModelClass
-from boundjax._data.copies import IF_REAL, are_new
+from boundjax._data.copies import IF_REAL, UNDER_JIT, are_new
 from boundjax._data.losses import kept_losses
 from boundjax._data.split import Shuffle
 from boundjax._data.tables import joined_rows
@@ -123,6 +123,8 @@ def run_local(problem: Problem, count: int, resources: Resources) -> Outcome:
 
 def _new_rows(problem: Problem, draw: Draw) -> np.ndarray:
     """The minus rows that copy neither a training row of their draw, nor each other (D2)."""
+    if is_traced(draw.minus):
+        raise ValueError(f"{UNDER_JIT} {IF_REAL}")
     rows, minus = problem._certify, np.asarray(draw.minus)
     originals = cast(np.ndarray, rows.originals)
     reserved = [] if problem.task.fit is None else [cast(np.ndarray, problem._fit.originals)]

@@ -179,6 +179,36 @@ def test_one_bad_draw_fails_its_class(member, cause):
     assert result.index == 1 and result.bounds[0] == 144
 
 
+class Hoarder:
+    """A nearest neighbour that trains on from its last fit, as a network held by a class does."""
+
+    def __init__(self):
+        self.x, self.y = X[:0], Y[:0]
+
+    def fit(self, data, *, loss, key):
+        self.x, self.y = np.concatenate([self.x, data[0]]), np.concatenate([self.y, data[1]])
+        return self.x, self.y
+
+    def apply(self, params, x):
+        return params[1][np.square(np.asarray(x)[:, None] - params[0]).sum(axis=2).argmin(axis=1)]
+
+
+def test_no_draw_trains_on_from_another():
+    family = [Hoarder(), KNeighborsRegressor(1)]
+    result = bj.select(family, (X, Y), method=LOCAL, loss=LOSS)
+    assert result.bounds[0] == pytest.approx(float(result.bounds[1]))
+    assert not len(family[0].x)
+
+
+def test_copies_are_refused_under_traced_signs():
+    def bound(penalty):
+        data = np.tile(X, (2, 1)), np.tile(Y, 2)
+        return bj.select([bj.Ridge(penalty)], data, method=LOCAL, loss=LOSS).bound
+
+    with pytest.raises(ValueError, match="copied rows, which a traced split"):
+        jax.jit(bound)(1.0)
+
+
 def test_a_false_claim_of_convexity_is_caught():
     capped = Bounded(lambda o, y: jnp.minimum(abs(o - y), 0.1), is_convex=True, predicts="values")
     with pytest.raises(ValueError, match="declared convex"):
