@@ -10,7 +10,8 @@ import jax
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from boundjax._contracts.capabilities import takes_raw_rows
+from boundjax._contracts.capabilities import can, takes_raw_rows
+from boundjax._contracts.protocols import HasParts
 from boundjax._data.arrays import is_gap
 from boundjax._data.layouts import holds_parts
 from boundjax._data.split import IF_INDEPENDENT, sides_of
@@ -18,7 +19,14 @@ from boundjax._data.tables import as_array, as_table, refuse_reordered, row_coun
 from boundjax._numerics.messages import printable
 from boundjax._numerics.pytrees import RawInput, is_traced
 
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+# Unless it is an ISO date, the year must be recent, as a name such as "1001-02" is no month.
+_YEAR_FIRST = re.compile(
+    r"((?:19|20)\d\d|\d{4}(?=-\d\d-\d\d))([-/])(\d\d?)(?:\2(\d\d?)(?!\d)|(?<=\d\d)$)"
+)
+# Such text is a date, but does not say whether its day or its month comes first.
+_YEAR_LAST = re.compile(
+    r"[0-3]?\d([-/.])([0-3]?\d|[A-Za-z]{3})\1(?:(?:19|20)\d\d|(?<!\.)\d\d)(?: |$)"
+)
 # A column orders a table if this share of its steps go one way. That allows for late arrivals,
 # and for several series that follow each other.
 _IN_ORDER = 0.9
@@ -93,15 +101,22 @@ def read_times(time: RawInput, sides: Sequence[Sequence[RawInput]]) -> Times | N
 
 def unread_column(times: Times | None, members: Sequence[object], preprocess: object) -> Hashable:
     """The column of dates that gave the times, unless something may make features of it."""
-    if times is None or preprocess is not None:
+    if times is None or not (preprocess is None or _wants_numbers(preprocess)):
         return None
-    is_read = all(map(takes_raw_rows, members)) and not all(map(_wants_numbers, members))
-    return None if is_read else times.column
+    return None if _may_read_dates(members) else times.column
 
 
-def _wants_numbers(member: object) -> bool:
+def _may_read_dates(members: Sequence[object]) -> bool:
+    return all(map(takes_raw_rows, members)) and any(
+        _may_read_dates(member.member_classes())
+        if can(member, HasParts)
+        else not _wants_numbers(getattr(member, "estimator", None))
+        for member in members
+    )
+
+
+def _wants_numbers(estimator: object) -> bool:
     """Whether it is one of scikit-learn's own estimators, with none inside that picks columns."""
-    estimator = getattr(member, "estimator", None)
     parts = [estimator, *getattr(estimator, "get_params", dict)().values()]
     kinds = [type(part) for part in parts if hasattr(part, "fit")]
     return bool(kinds) and all(
@@ -172,7 +187,7 @@ def _levels(x: RawInput) -> list[RawInput]:
 
 
 def _holds_dates(values: RawInput) -> bool:
-    return any(map(_moment, values[:1].to_list()))
+    return any(_moment(each) or _YEAR_LAST.match(str(each)) for each in values[:1].to_list())
 
 
 def _joined(parts: Sequence[RawInput], source: str) -> Times:
@@ -209,10 +224,12 @@ def _read(given: RawInput) -> tuple[np.ndarray, set[str | None]]:
 
 
 def _moment(value: RawInput) -> datetime.datetime | None:
-    """The start of a date, a period or an interval, or of ISO text; `None` for anything else."""
-    if isinstance(value, str) and _ISO_DATE.match(value):
+    """The start of a date, a period or an interval, or of text with the year first."""
+    if isinstance(value, str) and (date := _YEAR_FIRST.match(value)):
+        year, _, month, day = date.groups("1")
         with contextlib.suppress(ValueError):
-            return datetime.datetime.fromisoformat(value)
+            iso = f"{year}-{month:0>2}-{day:0>2}{value[date.end() :]}"
+            return datetime.datetime.fromisoformat(iso)
     value = getattr(value, "start_time", getattr(value, "left", value))
     if not isinstance(value, datetime.date) or is_gap(value):
         return None

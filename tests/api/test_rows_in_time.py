@@ -15,6 +15,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import KFold, TimeSeriesSplit
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import boundjax as bj
 from boundjax.sklearn import CertifiedClassifier, CertifiedSearch
@@ -60,6 +61,8 @@ FORMS = {
     "levels": (X.set_index([ROW % 3, T]), None),
     "named level": (X.set_index([ROW % 3, T.rename("t")]), "t"),
     "text index": (X.set_index(T.astype(str)), None),
+    "slashes": (X.set_index(T.strftime("%Y/%m/%d 00:00")), None),
+    "no zeros": (X.assign(t=[f"{t.year}-{t.month}-{t.day}" for t in T]), None),
     "zone": (X.set_index(T.tz_localize("UTC").tz_convert("Europe/Oslo")), None),
     "column": (DATED, None),
     "dates": (X.assign(t=T.date), None),
@@ -92,6 +95,32 @@ def test_the_latest_rows_certify(form):
 def test_the_order_of_the_rows_does_not_matter(x, order, time):
     result = select(x.iloc[order], Y[order], time=time)
     assert order[result.certifying_rows].tolist() == ROW[400:].tolist()
+
+
+def test_an_index_of_months_as_text_is_in_time():
+    months = pd.period_range("1980", periods=N, freq="M").astype(str)
+    assert "from 2013-05-01 to 2021-08-01" in str(select(X.set_index(months)))
+
+
+@pytest.mark.parametrize("form", ["%m/%d/%Y %H:%M", "%d.%m.%Y", "%d-%b-%y"])
+def test_an_index_of_dates_that_cannot_be_read_is_refused(form):
+    with pytest.raises(ValueError, match=r"the index.*to_datetime.*time=False"):
+        select(X.set_index(T.strftime(form)))
+
+
+@pytest.mark.parametrize(
+    "form", ["10.0.0.{}", "1.2.1{}", "2020-{:04}", "12-34-5678{}", "1{:03}-01"]
+)
+def test_other_names_of_rows_are_no_dates(form):
+    assert select(X.set_axis([*map(form.format, ROW)])).certificate.theorem == "V3 binomial"
+
+
+@pytest.mark.parametrize(
+    "options", [{"family": [bj.Stack(NEAREST, 2)]}, {"preprocess": StandardScaler()}]
+)
+def test_the_dates_are_left_out_of_whatever_reads_only_numbers(options):
+    result = select(DATED, **options)
+    assert PERIOD in str(result) and (result.predict(DATED) == result.predict(X)).all()
 
 
 def test_the_index_of_y_counts_too():
