@@ -127,7 +127,7 @@ class Learner:
         if self.labels is None:
             return np.asarray(call_on_rows(params.predict, x), float)
         if self.scores:
-            if (scores := self.inner_scores(params, x)) is None:
+            if (scores := self._scores(params, x, ranks=self.ranks)) is None:
                 raise ValueError(f"The estimator lacks {_PAIRS}.")
             return scores
         index = self.labels.encode(as_array(call_on_rows(params.predict, x)))
@@ -139,13 +139,16 @@ class Learner:
 
     def inner_scores(self, params: RawInput, x: RawInput) -> np.ndarray | None:
         """A score for each label, or `None` if the fitted estimator has none."""
+        return self._scores(params, x, ranks=False)
+
+    def _scores(self, params: RawInput, x: RawInput, *, ranks: bool) -> np.ndarray | None:
         if self.labels is None:
             return None
         if self.tags:
             return _scores_by_tag(params, x)
         classes = getattr(params, "classes_", self.labels.array)
         # One label's own score says little among many, as they may all rise together.
-        ranks = self.ranks and len(self.labels) == len(classes) == 2
+        ranks = ranks and len(self.labels) == len(classes) == 2
         if ranks and not hasattr(params, "decision_function"):
             # The first column, or a higher floor, would order the rows unlike the second column.
             second = np.asarray(call_on_rows(params.predict_proba, x), float)[:, 1]

@@ -75,7 +75,7 @@ def flat(x: PyTree) -> jax.Array:
     if is_tree(x):
         return jnp.hstack([*map(flat, jax.tree.leaves(x))])
     x = jnp.asarray(x, float)
-    return x.reshape(len(x), -1)
+    return x.reshape(len(x), math.prod(x.shape[1:]))
 
 
 def flat_targets(y: jax.Array) -> jax.Array:

@@ -1,5 +1,7 @@
 """Averaging several models' predictions, in the terms in which a convex loss is convex."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 
@@ -26,7 +28,8 @@ def contribution(outputs: Array, loss: Loss, sharpness: Scalar = 1.0) -> jax.Arr
         return loss.decode(jnp.nan_to_num(outputs)) - loss.target_range[0]
     if not pools_labels(loss):
         return outputs
-    scores = jnp.nan_to_num(label_scores(outputs.reshape(len(outputs), -1)))
+    outputs = outputs.reshape(len(outputs), math.prod(outputs.shape[1:]))
+    scores = jnp.nan_to_num(label_scores(outputs))
     scores = sharpness * scores.clip(-_LARGEST_SCORE, _LARGEST_SCORE)
     return jax.nn.sigmoid(scores) if loss.has_tags else jax.nn.softmax(scores)
 

@@ -1,13 +1,12 @@
 """Which models have probabilities, and reading them from their scores."""
 
 import jax
-import jax.numpy as jnp
 
 from boundjax._classes.learner import Learner
 from boundjax._classes.logistic import Logistic
 from boundjax._classes.mlp import MLP
 from boundjax._classes.parametric import Parametric
-from boundjax._classes.scaling import trains_by_log_loss
+from boundjax._classes.scaling import flat, trains_by_log_loss
 from boundjax._contracts.capabilities import can
 from boundjax._contracts.protocols import HasParts, ModelClass
 from boundjax._numerics.compiling import compiled
@@ -23,7 +22,7 @@ def has_probabilities(member: ModelClass, params: PyTree, loss: Loss) -> bool:
     if loss.reads == "probabilities" or can(member, HasParts) or isinstance(member, Logistic):
         return True
     if isinstance(member, Learner):
-        return hasattr(params, "predict_proba") and not member.ranks
+        return hasattr(params, "predict_proba")
     if inner := getattr(member, "inner", None):
         return has_probabilities(inner, params, loss)
     return isinstance(member, MLP | Parametric) and trains_by_log_loss(loss)
@@ -31,5 +30,5 @@ def has_probabilities(member: ModelClass, params: PyTree, loss: Loss) -> bool:
 
 @compiled()
 def probabilities(loss: Loss, scores: Array) -> jax.Array:
-    scores = jnp.asarray(scores, float).reshape(len(scores), -1)
+    scores = flat(scores)
     return jax.nn.sigmoid(scores) if loss.has_tags else jax.nn.softmax(label_scores(scores))

@@ -19,6 +19,16 @@ def test_the_probabilities_are_those_of_logistic_regression(member):
     np.testing.assert_allclose(bj.select([member], SPLIT).predict_proba(X), expected, atol=3e-3)
 
 
+def test_an_estimator_that_was_ranked_keeps_its_probabilities():
+    result = bj.select([LogisticRegression()], (X, Y == "c"), measure=bj.measures.AUC(True))
+    np.testing.assert_allclose(result.predict_proba(X), result.params.predict_proba(X), atol=1e-6)
+
+
+def test_an_average_takes_a_batch_of_no_rows():
+    result = bj.select([bj.Logistic(1.0)], (X, Y), method=bj.SRM(2), loss=bj.losses.Brier())
+    assert (result.predict(X[:0]).shape, result.predict_proba(X[:0]).shape) == ((0,), (0, 3))
+
+
 def test_two_labels_have_two_columns_and_jit_changes_nothing():
     result = bj.select([bj.Logistic(1.0)], (X, Y == "c"))
     chances = result.predict_proba(X)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from boundjax._classes.learner import as_model_class
-from boundjax._classes.scaling import Params
+from boundjax._classes.scaling import Params, flat
 from boundjax._contracts.capabilities import requirements_of, takes_raw_rows
 from boundjax._contracts.family import as_family, describe
 from boundjax._contracts.outputs import outputs_of
@@ -128,7 +128,7 @@ def averaged(parts: Sequence[Part], outputs: Iterable[Array], loss: Loss) -> jax
 def _added(
     total: jax.Array | None, outputs: Array, weight: Scalar, sharpness: Scalar, loss: Loss
 ) -> jax.Array:
-    own = contribution(outputs, loss, sharpness).reshape(len(outputs), -1)
+    own = flat(contribution(outputs, loss, sharpness))
     # Under `jit` a model that diverged stays, with the weight 0, and must not spread its NaN.
     own = jnp.where(weight > 0, weight * own, 0)
     if total is not None and total.shape != own.shape:
