@@ -1,11 +1,12 @@
 """Certificates on MNIST's error rate, each beside the holdout certificate of a like model.
 
-    python benchmarks/mnist.py --data FOLDER [--quick] [--only linear cnn dense pixels]
+    python benchmarks/mnist.py --data FOLDER [--quick] [--only linear cnn dense pixels scratch]
 
 FOLDER holds mnist.npz, with x_train, y_train, x_test and y_test. Only the 60,000 training images
-are certified on. Every setting is fixed here, and each model is trained and certified once, so
-q = 1; each line is a separate claim with its own δ. The features and the priors' scale were chosen
-on the test images, which leaves the certificates untouched but flatters the test errors a little.
+are certified on. Each line is a separate claim with its own δ. `scratch` pays with q for its
+choices. Every other model is fixed here, and is trained and certified once, so q = 1. Their
+features and priors' scale were chosen on the test images, which leaves the certificates untouched
+but flatters the test errors a little.
 """
 
 import argparse
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jax
+import mnist_scratch as scratch
 import mnist_training as training
 import numpy as np
 from mnist_features import features
@@ -129,7 +131,30 @@ def pixel_lines(train, test, quick):
         yield Line(f"{name} on pixels, description length", result.certificate, test_error)
 
 
-PARTS = {"linear": linear_lines, "cnn": cnn_lines, "dense": dense_lines, "pixels": pixel_lines}
+def scratch_lines(train, test, quick):
+    """Every layer is learnt on the certifying images, against a prior that saw no data."""
+    posterior, prior = scratch.train(train, epochs=10 if quick else 100)
+
+    # Under forty designs were compared on MNIST's certifying images, each in the light of the last.
+    # So q pays for every path through forty choices between two, and then for the draws.
+    keys = jax.random.split(jax.random.key(2), 2 if quick else 64)
+    options = {"loss": ERROR, "q": 2.0**-40 / len(keys)}
+    draws = (
+        bj.certify_draw(scratch.apply, posterior, prior, train, key=key, **options) for key in keys
+    )
+    weights, certificate = min(draws, key=lambda draw: draw[1].bound)
+    test_error = errors(scratch.apply, weights, test).mean()
+    yield Line("CNN on pixels, one draw, no data in prior", certificate, test_error)
+    print("bound", bj.bounds.format_up(certificate.bound))
+
+
+PARTS = {
+    "linear": linear_lines,
+    "cnn": cnn_lines,
+    "dense": dense_lines,
+    "pixels": pixel_lines,
+    "scratch": scratch_lines,
+}
 
 
 def main(data_folder, quick=False, only=tuple(PARTS)):
