@@ -133,7 +133,7 @@ def pixel_lines(train, test, quick):
 
 def scratch_lines(train, test, quick):
     """Every layer is learnt on the certifying images, against a prior that saw no data."""
-    posterior, prior = scratch.train(train, epochs=10 if quick else 100)
+    posterior, prior = scratch.train(train, epochs=10 if quick else 80)
 
     # Under forty designs were compared on MNIST's certifying images, each in the light of the last.
     # So q pays for every path through forty choices between two, and then for the draws.

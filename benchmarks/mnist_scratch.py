@@ -16,8 +16,8 @@ import boundjax as bj
 
 PIXELS = 28
 GLANCE = 4  # The warp is predicted from this many of the lowest frequencies, down and across.
-FILTERS, SIZE, STRIDE = 2, 6, 2
-CELLS = 5
+FILTERS, SIZE, STRIDE = 3, 6, 2
+CELLS = 6
 BATCH = 200
 
 
