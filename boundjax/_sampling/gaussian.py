@@ -208,11 +208,10 @@ def check_prior(posterior: Gaussian, prior: Gaussian | ScaleMixture) -> None:
 def _closest(prior: ScaleMixture, gaussian: Gaussian) -> Gaussian:
     """The Gaussian that stands in for the mixture. G7 holds however its scales are rounded."""
     check_prior(gaussian, prior)
-    leaves, rebuilt = weight_leaves(gaussian), jax.tree.structure(gaussian.mean).unflatten
-    return Gaussian(
-        rebuilt(jnp.zeros(mean.shape) for mean, _ in leaves),
-        rebuilt(best_log_scale(mean, jnp.exp(2 * log_scale)) for mean, log_scale in leaves),
-    )
+    leaves, structure = weight_leaves(gaussian), jax.tree.structure(gaussian.mean)
+    zeros = [jnp.zeros(mean.shape) for mean, _ in leaves]
+    best = [best_log_scale(mean, jnp.exp(2 * log_scale)) for mean, log_scale in leaves]
+    return Gaussian(jax.tree.unflatten(structure, zeros), jax.tree.unflatten(structure, best))
 
 
 @compiled()
