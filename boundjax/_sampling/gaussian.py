@@ -1,7 +1,6 @@
 """A diagonal Gaussian over any pytree of weights."""
 
 import dataclasses
-import functools
 from collections.abc import Iterable
 from typing import Self
 
@@ -209,12 +208,10 @@ def check_prior(posterior: Gaussian, prior: Gaussian | ScaleMixture) -> None:
 def _closest(prior: ScaleMixture, gaussian: Gaussian) -> Gaussian:
     """The Gaussian that stands in for the mixture. G7 holds however its scales are rounded."""
     check_prior(gaussian, prior)
-    leaves = weight_leaves(gaussian)
-    rebuilt = functools.partial(jax.tree.unflatten, jax.tree.structure(gaussian.mean))
-    return Gaussian(
-        rebuilt(jnp.zeros(mean.shape) for mean, _ in leaves),
-        rebuilt(best_log_scale(mean, jnp.exp(2 * log_scale)) for mean, log_scale in leaves),
-    )
+    leaves, structure = weight_leaves(gaussian), jax.tree.structure(gaussian.mean)
+    zeros = [jnp.zeros(mean.shape) for mean, _ in leaves]
+    best = [best_log_scale(mean, jnp.exp(2 * log_scale)) for mean, log_scale in leaves]
+    return Gaussian(jax.tree.unflatten(structure, zeros), jax.tree.unflatten(structure, best))
 
 
 @compiled()
