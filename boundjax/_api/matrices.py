@@ -28,12 +28,13 @@ def rademacher_finite(
     key: jax.Array | None = None,
     memory: int | None = None,
     mesh: Mesh | None = None,
+    independent: bool = False,
 ) -> Complexity:
     """Estimate the Rademacher complexity of finitely many functions, from their values.
 
     The complexity is E max_k Σ σ_i g_k(z_i) / n, over random signs σ_i = ±1. The values are taken
     as given, and are not centred. Booleans, int8 and matrices of just two levels (0 and 1, or ±1/2)
-    are summed exactly, and several times faster than other numbers.
+    are summed exactly.
 
     Args:
         values: A matrix with `values[k, i] = g_k(z_i)`. A NumPy array or memory map larger than
@@ -43,6 +44,8 @@ def rademacher_finite(
         memory: The cap on each device's scratch memory, in bytes. By default it is 256 MiB on a
             CPU, and up to 4 GiB on a GPU.
         mesh: Devices to work on. An axis named `"rows"` splits the rows; others split the draws.
+        independent: Whether the draws are wholly independent, and not only in pairs. The estimate's
+            mean and variance are the same, but its cost then grows with `draws`.
 
     Returns:
         A `Complexity` of kind `"exact"`, differentiable in `values`.
@@ -52,7 +55,7 @@ def rademacher_finite(
     Rademacher complexity 1 ± 0 (1,024 draws, exact suprema)
     """
     values = _as_matrix(values, "values", "[functions, rows]")
-    resources = resources_for(memory, mesh)
+    resources = resources_for(memory, mesh, independent)
     check_request(values.shape[1], draws, resources)
     key = library_key(key, "signs")
     options: SupremaOptions = {"draws": draws, "key": key, "resources": resources}
@@ -72,6 +75,7 @@ def rademacher_linear(
     key: jax.Array | None = None,
     memory: int | None = None,
     mesh: Mesh | None = None,
+    independent: bool = False,
 ) -> Complexity:
     """Estimate the Rademacher complexity of the linear scores w·x with ‖w‖ ≤ `radius`.
 
@@ -88,6 +92,8 @@ def rademacher_linear(
         memory: The cap on each device's scratch memory, in bytes. By default it is 256 MiB on a
             CPU, and up to 4 GiB on a GPU.
         mesh: Devices to work on. An axis named `"rows"` splits the rows; others split the draws.
+        independent: Whether the draws are wholly independent, and not only in pairs. The estimate's
+            mean and variance are the same, but its cost then grows with `draws`.
 
     Returns:
         A `Complexity` of kind `"exact"`, differentiable in `x` and `radius`.
@@ -96,7 +102,7 @@ def rademacher_linear(
     Rademacher complexity 1.5 ± 0 (1,024 draws, exact suprema)
     """
     x = _as_matrix(x, "x", "[rows, features]")
-    resources = resources_for(memory, mesh)
+    resources = resources_for(memory, mesh, independent)
     check_request(len(x), draws, resources)
     check_norm(norm)
     radius = _as_radius(radius)

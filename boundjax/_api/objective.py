@@ -55,6 +55,7 @@ def penalty(
     labels: RawInput = None,
     draws: int = 64,
     scale: Scalar = 0.05,
+    independent: bool = False,
 ) -> jax.Array:
     """The penalty for a model's complexity, as a term to add to your own training loss.
 
@@ -77,6 +78,7 @@ def penalty(
         labels: As for `select`.
         draws: The number of sign vectors, for such a class.
         scale: For `"description"`: weights much smaller than this count as nearly free.
+        independent: As for `rademacher`.
 
     Returns:
         One number in the loss's units, which is never capped. For a loss whose range is M wide,
@@ -88,8 +90,9 @@ def penalty(
     >>> round(float(cost), 3)
     0.055
     """
+    sampling = SignDraws(library_key(key, "signs"), draws, independent=independent)
     return _risk_and_penalty(
-        model_class, params, data, complexity, n, loss, q, delta, key, labels, draws, scale
+        model_class, params, data, complexity, n, loss, q, delta, labels, sampling, scale
     )[1]
 
 
@@ -107,6 +110,7 @@ def objective(
     labels: RawInput = None,
     draws: int = 64,
     scale: Scalar = 0.05,
+    independent: bool = False,
 ) -> jax.Array:
     """The penalised training error Q(θ, f, S), to minimise in a training loop of your own.
 
@@ -122,9 +126,10 @@ def objective(
     >>> round(float(gradient["weights"][0]), 2)
     -0.5
     """
+    sampling = SignDraws(library_key(key, "signs"), draws, independent=independent)
     return jnp.add(
         *_risk_and_penalty(
-            model_class, params, data, complexity, n, loss, q, delta, key, labels, draws, scale
+            model_class, params, data, complexity, n, loss, q, delta, labels, sampling, scale
         )
     )
 
@@ -199,9 +204,8 @@ def _risk_and_penalty(
     loss: Loss | None,
     q: Scalar,
     delta: Scalar,
-    key: jax.Array | None,
     labels: RawInput,
-    draws: int,
+    sampling: SignDraws,
     scale: Scalar,
 ) -> tuple[jax.Array, jax.Array]:
     enforce(
@@ -219,9 +223,7 @@ def _risk_and_penalty(
     if complexity == "description":
         model = params if hide_settings(params) is params else pack(params)
         return _description_terms(member, model, sample, rows, q, delta, scale)
-    return _rademacher_terms(
-        member, pack(params), sample, rows, q, delta, SignDraws(library_key(key, "signs"), draws)
-    )
+    return _rademacher_terms(member, pack(params), sample, rows, q, delta, sampling)
 
 
 @compiled()
@@ -328,7 +330,7 @@ def _rademacher_terms(
     # A complexity falls as 1/√rows, which carries a minibatch's to the whole sample.
     complexity = complexity * jnp.sqrt(len(data[1]) / rows)
     terms = rademacher_certificate(
-        low, complexity, n=rows, draws=draws, delta=delta, q=q, low=low, high=high
+        low, complexity, n=rows, draws=draws, delta=delta, q=q, low=low, high=high, independent=True
     ).terms
     cost = terms["complexity"] + terms["confidence"]
     return _with_risk(cost, member, params, sample._replace(loss=loss))

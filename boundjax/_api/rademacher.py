@@ -60,6 +60,7 @@ def rademacher(
     ascent: Ascent | None = None,
     memory: int | None = None,
     mesh: jax.sharding.Mesh | None = None,
+    independent: bool = False,
 ) -> Complexity:
     """Measure how well a model class can fit random noise: its empirical Rademacher complexity.
 
@@ -87,6 +88,8 @@ def rademacher(
         memory: The cap on each device's scratch memory, in bytes. By default it is 256 MiB on a
             CPU, and up to 4 GiB on a GPU.
         mesh: Devices to spread the draws and rows over.
+        independent: Whether the draws are wholly independent, and not only in pairs. The estimate's
+            mean and variance are the same, but its cost then grows with `draws`.
 
     Returns:
         A `Complexity`, with the estimate as `mean` and its standard error as `stderr`.
@@ -120,7 +123,7 @@ def rademacher(
     if lack:
         raise ValueError(f"rademacher cannot use {name}, which lacks {lack}.")
     sound = problem._statuses[0] == Status.OK
-    sampling = SignDraws(library_key(key, "signs"), draws, memory, mesh)
+    sampling = SignDraws(library_key(key, "signs"), draws, memory, mesh, independent)
     work = _estimate if on_host(member) else _compiled_estimate
     return work(member, task, sampling, ascent, sound)
 

@@ -106,7 +106,7 @@ class Intervals(Thresholded):
             self._column(data[0]),
             data[1] == 1,
             self.k,
-            Rows(data).size,
+            Rows(data).real,
             draws=draws,
             key=key,
             resources=resources,

@@ -20,7 +20,7 @@ from boundjax._numerics.compiling import compiled
 from boundjax._numerics.keys import library_key
 from boundjax._numerics.pytrees import Array, PyTree, Scalar, pytree, static
 from boundjax._numerics.requirements import Requirement, enforce, one_of, positive, whole
-from boundjax._numerics.resources import resources_for
+from boundjax._numerics.resources import certifying, resources_for
 from boundjax._numerics.rounding import upper_mean_of_first
 from boundjax._numerics.status import first_fault, joined
 from boundjax._suprema import check_request
@@ -151,13 +151,14 @@ class SignDraws:
     draws: int = static()
     memory: int | None = static(default=None)
     mesh: jax.sharding.Mesh | None = static(default=None)
+    independent: bool = static(default=True)
 
     @property
     def options(self) -> SupremaOptions:
         return {
             "draws": self.draws,
             "key": self.key,
-            "resources": resources_for(self.memory, self.mesh),
+            "resources": resources_for(self.memory, self.mesh, self.independent),
         }
 
 
@@ -208,7 +209,8 @@ def _capacity(
     if candidate.suprema is None:
         assert candidate.capacity is not None
         return candidate.capacity(params, data, loss=loss), jnp.inf
-    sampled = candidate.suprema(data, loss=loss, **sampling.options)
+    with certifying(True):
+        sampled = candidate.suprema(data, loss=loss, **sampling.options)
     if sampled.kind == "lower":
         raise ValueError(
             f"Its suprema are lower estimates, and SRM needs {NO_UPPER_BOUND}. Use bj.Holdout()."
@@ -242,6 +244,7 @@ def certify_measurements(
             low=low,
             high=high,
             inequality=inequality,
+            independent=True,
         ).voided(status)
 
     return jax.vmap(certify)(measurements, status, weights)

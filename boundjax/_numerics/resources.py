@@ -11,6 +11,12 @@ from boundjax._numerics.settings import prefers_wide_steps
 DEFAULT_MEMORY = 256 * 2**20
 GPU_MEMORY = 4 * 2**30
 
+certifying = jax.make_user_context(False)
+"""While this is set, all draws of signs are independent, even those that a user's class asks for.
+
+JAX keys its traces by it, so a function that the user has jitted is traced again.
+"""
+
 
 @dataclasses.dataclass(frozen=True)
 class Resources:
@@ -30,14 +36,19 @@ class Resources:
     mesh: jax.sharding.Mesh | None = None
     # Whether to take the few, wide steps that suit a GPU.
     _wide: bool = dataclasses.field(default=False, repr=False)
+    # Whether the draws of signs need only be independent in pairs (H1).
+    _pairwise: bool = dataclasses.field(default=False, repr=False)
 
 
-def resources_for(memory: int | None, mesh: jax.sharding.Mesh | None) -> Resources:
+def resources_for(
+    memory: int | None, mesh: jax.sharding.Mesh | None, independent: bool = True
+) -> Resources:
     """The resources that the user asked for, where `None` is the memory that suits the device."""
     if memory is None and prefers_wide_steps():
         limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 4 * GPU_MEMORY)
         memory = min(GPU_MEMORY, limit // 4)
-    return Resources(DEFAULT_MEMORY if memory is None else memory, mesh, prefers_wide_steps())
+    memory = DEFAULT_MEMORY if memory is None else memory
+    return Resources(memory, mesh, prefers_wide_steps(), not (independent or certifying.value))
 
 
 def largest_array(jaxpr: Jaxpr) -> int:

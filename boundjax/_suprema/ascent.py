@@ -14,7 +14,7 @@ from boundjax._numerics.pytrees import PyTree, Scalar
 from boundjax._numerics.resources import Resources
 from boundjax._suprema.driver import check_request, sharded_jit, spread
 from boundjax._suprema.result import all_finite, as_real, conclude
-from boundjax._suprema.words import WORD, seed_of, sign_words
+from boundjax._suprema.words import WORD, Signs
 
 # A step is `rate` times the size of the parameters, so neither the radius nor the scale of the
 # features matters. The rate falls when the objective does. It grows only while the gradient keeps
@@ -136,7 +136,9 @@ def ascent_suprema(
         values, surrogate, init, project, data = jax.lax.stop_gradient(live)
 
         def of_draw(draw: jax.Array) -> jax.Array:
-            words = sign_words(seed_of(key), jnp.arange(n), (draw // WORD)[None])[:, 0]
+            words = Signs.of(key, n, draws, resources).words(jnp.arange(n), (draw // WORD)[None])[
+                :, 0
+            ]
             is_plus = (words >> (draw % WORD).astype(jnp.uint32)) & 1 == 1
 
             def signed_mean(terms: jax.Array) -> jax.Array:

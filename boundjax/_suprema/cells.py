@@ -12,9 +12,11 @@ from boundjax._numerics.resources import Resources
 from boundjax._numerics.rounding import upper_sum
 from boundjax._suprema.driver import Rows, check_request, map_groups, sharded_jit, spread
 from boundjax._suprema.result import accumulated, all_finite, as_real, conclude
-from boundjax._suprema.words import WORD, seed_of, sign_words, unpack_signs
+from boundjax._suprema.sums import Plan, short_block, signed_sums
+from boundjax._suprema.words import WORD, Signs, unpack_signs
 
 _BYTES_SIDE_BY_SIDE = 64
+_SCATTER_COST = 16  # That of adding one signed value into its cell, in multiply-adds.
 
 
 def _from_cell_sums(
@@ -36,28 +38,34 @@ def _from_cell_sums(
     n, width = values.shape
     check_request(n, draws, resources)
 
-    def work(groups: jax.Array, seed: jax.Array, data: tuple, rows: Rows) -> tuple:
-        most_rows = max(4096 if resources._wide else 1024, math.isqrt(n), cells)
+    def work(groups: jax.Array, signs: Signs, data: tuple, rows: Rows) -> tuple:
+        cell, values = data
+        most_rows = max(short_block(n, resources), cells)
         size = even_chunk(rows.count, min(most_rows, resources.memory // (64 * WORD * width)))
-
-        def of_groups(groups: jax.Array) -> jax.Array:
-            def term(start: jax.Array, numbers: jax.Array, counted: jax.Array) -> jax.Array:
-                cell, values = take(data, start, size)
-                signs = unpack_signs(sign_words(seed, numbers, groups), values.dtype)
-                terms = values[:, :, None] * signs[:, None]
-                return jax.ops.segment_sum(terms, jnp.where(counted, cell, -1), cells)
-
-            return finish(rows.sum(term, size))
-
         draw_bytes = 32 * width * (size + cells) + finish_bytes
-        results = map_groups(
-            of_groups, groups, min(4096 if resources._wide else 256, resources.memory // draw_bytes)
+        most_draws = min(4096 if resources._wide else 256, resources.memory // draw_bytes)
+        plan = Plan(width, size, most_draws).or_in_one_pass(
+            signs,
+            groups,
+            rows.count,
+            resources,
+            widths=range(width, width + 1),
+            cost=_SCATTER_COST,
+            cells=cells,
+            draw_bytes=finish_bytes,
         )
-        error = accumulated(size + rows.additions(size) + finish_additions)
-        return results, jnp.full(len(results), error)
 
-    data = _cell_numbers(cell, cells), as_real(values)
-    sums, error = spread(work, seed_of(key), data, draws=draws, resources=resources)
+        def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
+            sums_of, error = signed_sums(plan, signs, groups, rows, cell, cells)
+            sums, _ = sums_of(lambda start, size: take(values, start, size).T)
+            results = finish(sums.reshape(cells, width, -1))
+            error += (1 + error) * accumulated(finish_additions)
+            return results, jnp.full(len(results), error)
+
+        return plan.map(of_groups, groups)
+
+    signs, data = Signs.of(key, n, draws, resources), (_cell_numbers(cell, cells), as_real(values))
+    sums, error = spread(work, signs, data, in_runs=True, draws=draws, resources=resources)
     return sums / n, error
 
 
@@ -212,14 +220,14 @@ def _absolute_suprema(
         return _absolute_side_by_side(by_rank, cells, draws, key, resources)
 
     def work(groups: jax.Array, shared: tuple) -> tuple[jax.Array, jax.Array]:
-        seed, by_rank = shared
+        every_sign, by_rank = shared
 
         def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
             def read(start: jax.Array, fresh: jax.Array) -> tuple:
                 order, cell, target, gap, is_last = take(by_rank, start, size)
                 counted = fresh & (cell < cells)
                 signs = (
-                    unpack_signs(sign_words(seed, order, groups), target.dtype) * counted[:, None]
+                    unpack_signs(every_sign.words(order, groups), target.dtype) * counted[:, None]
                 )
                 return signs, cell, target, gap * counted, is_last & counted
 
@@ -257,7 +265,8 @@ def _absolute_suprema(
         draw_bytes = 64 * (size + n // size) + 16 * cells
         return map_groups(of_groups, groups, min(1024, resources.memory // draw_bytes))
 
-    sums, drift = spread(work, (seed_of(key), by_rank), draws=draws, resources=resources)
+    shared = Signs.of(key, n, draws, resources), by_rank
+    sums, drift = spread(work, shared, draws=draws, resources=resources)
     error = accumulated(1) * (1 + accumulated(2 * n)) * drift / n
     return sums / n, error + accumulated(size + n // size + 4) / 2
 
@@ -269,7 +278,7 @@ def _absolute_side_by_side(
     n = len(by_rank[0])
 
     def work(groups: jax.Array, shared: tuple) -> tuple[jax.Array, jax.Array]:
-        seed, (order, cell, target, gap, is_last) = shared
+        every_sign, (order, cell, target, gap, is_last) = shared
         counted, is_first = (cell < cells)[:, None], jnp.roll(is_last, 1)[:, None]
 
         def running_sums(terms: jax.Array) -> jax.Array:
@@ -281,7 +290,7 @@ def _absolute_side_by_side(
             return jax.lax.associative_scan(add, (is_first, terms))[1]
 
         def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
-            signs = unpack_signs(sign_words(seed, order, groups), jnp.int32) * counted
+            signs = unpack_signs(every_sign.words(order, groups), jnp.int32) * counted
             total = jax.ops.segment_sum(signs, cell, cells + 1, indices_are_sorted=True)[cell]
             rises = (2 * (running_sums(signs) - signs) - total) * gap[:, None]
             last_rises = jnp.where(is_last[:, None], total * (1 - target[:, None]), 0)
@@ -294,6 +303,7 @@ def _absolute_side_by_side(
 
         return map_groups(of_groups, groups, resources.memory // (_BYTES_SIDE_BY_SIDE * n))
 
-    sums, mass = spread(work, (seed_of(key), by_rank), draws=draws, resources=resources)
+    shared = Signs.of(key, n, draws, resources), by_rank
+    sums, mass = spread(work, shared, draws=draws, resources=resources)
     # A scan adds in a tree, so no term meets more than twice its depth in additions.
     return sums / n, accumulated(2 * n.bit_length() + 8) * (1 + accumulated(n)) * (mass / n + 1)

@@ -19,7 +19,7 @@ from boundjax._numerics.chunks import fold_blocks, map_chunks
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.pytrees import Function, PyTree
 from boundjax._numerics.resources import Resources
-from boundjax._suprema.words import WORD, group_count
+from boundjax._suprema.words import WORD, group_count, power_above
 
 MAX_ROWS = 2**29  # Three times a signed count must fit in int32.
 MAX_DRAWS = 2**24
@@ -93,13 +93,20 @@ def map_groups(function: Callable[[jax.Array], PyTree], groups: jax.Array, most:
 class Rows:
     """The `count` rows that one device holds. They begin at row `first` of all the data.
 
-    Rows from `end` on are padding. `axis` names the mesh axis that holds the others, if any.
+    Rows from `end` on are padding. `axis` names the mesh axis that holds the others, if any. With
+    a `period`, row 0 follows row `period` − 1.
     """
 
     count: int
     first: jax.Array | int
     end: jax.Array | int
     axis: str | None = None
+    period: int | None = None
+
+    def numbers(self, start: jax.Array | int, size: int) -> jax.Array:
+        """The numbers, in all the data, of `size` rows from the local row `start` on."""
+        numbers = self.first + start + jnp.arange(size, dtype=jnp.int32)
+        return numbers if self.period is None else numbers % self.period
 
     def sum(self, term: Callable[..., PyTree], size: int) -> PyTree:
         """Σ `term(start, numbers, counted)` over blocks of `size` rows, and over devices.
@@ -110,7 +117,7 @@ class Rows:
 
         @jax.jit  # Traced once, for both its shape and its value.
         def block(start: jax.Array, fresh: jax.Array) -> PyTree:
-            numbers = self.first + start + jnp.arange(size, dtype=jnp.int32)
+            numbers = self.numbers(start, size)
             return term(start, numbers, fresh & (numbers < self.end))
 
         shapes = block.eval_shape(jnp.int32(0), jnp.ones(size, bool))
@@ -120,7 +127,11 @@ class Rows:
             self.count,
             size,
         )
-        return total if self.axis is None else jax.lax.psum(total, self.axis)
+        return self.joined(total)
+
+    def joined(self, part: PyTree) -> PyTree:
+        """The sum of every device's `part`."""
+        return part if self.axis is None else jax.lax.psum(part, self.axis)
 
     def additions(self, size: int) -> int:
         """The most additions that `sum` makes to a block's term."""
@@ -134,13 +145,15 @@ def spread(
     by_row: PyTree = None,
     *,
     row_dimension: int = 0,
+    in_runs: bool = False,
     draws: int,
     resources: Resources,
 ) -> PyTree:
     """Run `work(groups, shared)` on each device's groups of draws, and join the results.
 
     With `by_row` it is `work(groups, shared, by_row, rows)`, and a mesh axis named "rows" splits
-    those arrays. Every other axis splits the draws. Results have a row a draw.
+    those arrays. Every other axis splits the draws. Results have a row a draw. Work that may
+    take its draws `in_runs` gets a power of two of them, so that no run is split between devices.
     """
     n = 0 if by_row is None else jax.tree.leaves(by_row)[0].shape[row_dimension]
     mesh = resources.mesh
@@ -148,7 +161,10 @@ def spread(
     row_devices = mesh.shape[ROW_AXIS] if mesh is not None and row_axis else 1
     draw_devices = 1 if mesh is None else mesh.size // row_devices
     count = math.ceil(n / row_devices)
-    groups = jnp.arange(math.ceil(group_count(draws) / draw_devices) * draw_devices)
+    share = math.ceil(group_count(draws) / draw_devices)
+    if in_runs and resources._pairwise and draw_devices > 1:
+        share = power_above(share)
+    groups = jnp.arange(share * draw_devices)
 
     def local(groups: jax.Array, shared: PyTree, by_row: PyTree) -> PyTree:
         if by_row is None:

@@ -14,17 +14,18 @@ from boundjax._numerics.chunks import even_chunk, fold_blocks, take
 from boundjax._numerics.pytrees import PyTree, Scalar
 from boundjax._numerics.resources import Resources, largest_array
 from boundjax._numerics.rounding import with_gradient_of
-from boundjax._suprema import products
 from boundjax._suprema.driver import Rows, check_request, map_groups, sharded_jit, spread
-from boundjax._suprema.products import MAX_INT8_ROWS, RealSums
+from boundjax._suprema.products import MAX_INT8_ROWS
 from boundjax._suprema.result import accumulated, all_finite, as_real, conclude, everywhere, is_real
-from boundjax._suprema.words import WORD, seed_of, sign_words, unpack_signs
+from boundjax._suprema.sums import Plan, short_block, signed_sums
+from boundjax._suprema.words import WORD, Signs, unpack_signs
 
 _WORTH_COUNTING = 2**28
+_COUNTING_COST = 1 / 8  # That of counting a bit, in multiply-adds.
 
 
 @dataclasses.dataclass(frozen=True)
-class Table:
+class Matrix:
     """A matrix [models, rows] that is only ever read in blocks.
 
     `block(models, start, size)` gives `size` rows' values under the models with those numbers,
@@ -35,92 +36,111 @@ class Table:
     models: int
     dtype: jnp.dtype
     entry_bytes: int = 16  # The scratch that one entry of a block needs.
-    fused_bytes: int = 16  # The same on a GPU, which makes digits straight from a stored matrix.
 
-    def plan(self, rows: int, resources: Resources) -> tuple[int, int, int]:
-        """How many models, rows and draws a block has."""
-        memory, exact = resources.memory, not jnp.issubdtype(self.dtype, jnp.floating)
-        side, real = math.isqrt(memory // 64), RealSums.of(self.dtype, resources)
-        if real.in_digits:
-            # The signs get a quarter of the memory, at a byte each, and the values a half.
-            draws = min(side, 4096)
-            size = even_chunk(rows, min(MAX_INT8_ROWS - WORD, memory // (4 * max(draws, WORD))))
-            rows = min(rows, size + -size % WORD)
-            models = even_chunk(self.models, min(side, memory // (2 * self.fused_bytes * rows)))
-            return models, rows, draws
-        size = even_chunk(rows, min(8192 if exact else real.most_rows(rows), 4 * side))
-        rows = min(rows, size + -size % WORD)
-        models = even_chunk(self.models, min(side, memory // (3 * self.entry_bytes * rows)))
-        return models, rows, min(side, memory // (24 * rows))
-
-
-def block_sums(
-    values: jax.Array, words: jax.Array, counted: jax.Array, real: RealSums
-) -> tuple[jax.Array, ...]:
-    """The signed sums of a block's `counted` rows, and each model's mass if the values are real."""
-    values = jnp.where(counted, values, jnp.zeros((), values.dtype))
-    if is_real(values):
-        return real.product(values, words), real.masses(values)
-    product = products.boolean_product if values.dtype == bool else products.integer_product
-    return product(values, words), jnp.zeros(len(values), jnp.float32)
+    def plan(
+        self, signs: Signs, groups: jax.Array, rows: int, resources: Resources, *, narrow: bool
+    ) -> Plan:
+        """How many models, rows and draws a step has. `narrow` steps in one pass suit a CPU."""
+        memory, is_exact = resources.memory, not is_real(self)
+        side = math.isqrt(memory // 64)
+        if resources._wide:
+            # The signs get a quarter of the memory, and the values a half.
+            draws, most = min(side, 4096), MAX_INT8_ROWS - WORD
+            most = most if is_exact else short_block(rows, resources)
+            size = even_chunk(
+                rows, min(most, memory // (4 * self.dtype.itemsize * max(draws, WORD)))
+            )
+            size = min(rows, size + -size % WORD)
+            models = even_chunk(self.models, min(side, memory // (2 * self.entry_bytes * size)))
+        else:
+            size = even_chunk(
+                rows, min(8192 if is_exact else short_block(rows, resources), 4 * side)
+            )
+            size = min(rows, size + -size % WORD)
+            models = even_chunk(self.models, min(side, memory // (3 * self.entry_bytes * size)))
+            draws = min(side, memory // (24 * size))
+        plan = Plan(models, size, draws).or_in_one_pass(
+            signs,
+            groups,
+            rows,
+            resources,
+            widths=range(1, self.models + 1),
+            entry_bytes=self.entry_bytes + 4 * is_exact,
+            cost=_COUNTING_COST if self.dtype == bool else 1,
+            narrow=narrow,
+        )
+        return plan
 
 
 def _maximise(
-    table: Table, seed: jax.Array, groups: jax.Array, rows: Rows, resources: Resources
+    matrix: Matrix, signs: Signs, groups: jax.Array, rows: Rows, resources: Resources
 ) -> tuple[jax.Array, ...]:
     """For each draw: the largest signed sum, the model that has it, and a bound on its error."""
-    width, size, most_draws = table.plan(rows.count, resources)
-    real = RealSums.of(table.dtype, resources)
+    plan = matrix.plan(signs, groups, rows.count, resources, narrow=True)
 
     def of_groups(groups: jax.Array) -> tuple[jax.Array, ...]:
-        def visit(state: tuple, first: jax.Array, _: jax.Array) -> tuple:
-            def term(start: jax.Array, numbers: jax.Array, counted: jax.Array) -> tuple:
-                values = table.block((first, width), start, size)
-                return block_sums(values, sign_words(seed, numbers, groups), counted, real)
+        sums_of, error = signed_sums(plan, signs, groups, rows)
 
+        def visit(state: tuple, first: jax.Array, _: jax.Array) -> tuple:
             best, winner, mass = state
-            sums, masses = rows.sum(term, size)
+            sums, masses = sums_of(functools.partial(matrix.block, (first, plan.width)))
             top = sums.max(axis=0)
             winner = jnp.where(top > best, first + sums.argmax(axis=0).astype(jnp.int32), winner)
             mass = jnp.maximum(mass, jnp.where(jnp.isnan(masses), jnp.inf, masses).max())
             return jnp.maximum(best, top), winner, mass
 
         count = WORD * len(groups)
-        if jnp.issubdtype(table.dtype, jnp.floating):
-            least, mass = jnp.full(count, -jnp.inf, table.dtype), jnp.zeros(count, table.dtype)
+        if is_real(matrix):
+            least, mass = jnp.full(count, -jnp.inf, matrix.dtype), jnp.zeros(count, matrix.dtype)
         else:
             least, mass = jnp.full(count, -(2**31), jnp.int32), jnp.zeros(count, jnp.float32)
         state = least, jnp.zeros(count, jnp.int32), mass
-        best, winner, mass = fold_blocks(visit, state, table.models, width)
-        return best, winner, mass * real.error(size, rows.additions(size))
+        best, winner, mass = fold_blocks(visit, state, matrix.models, plan.width)
+        return best, winner, mass * error
 
-    return map_groups(of_groups, groups, most_draws)
+    return plan.map(of_groups, groups)
 
 
-def _sign_totals(seed: jax.Array, groups: jax.Array, rows: Rows, resources: Resources) -> jax.Array:
-    ones = Table(lambda _, __, size: jnp.ones((1, size), bool), 1, jnp.dtype(bool))
-    return _maximise(ones, seed, groups, rows, resources)[0]
+def _sign_totals(signs: Signs, groups: jax.Array, rows: Rows, resources: Resources) -> jax.Array:
+    ones = Matrix(lambda _, __, size: jnp.ones((1, size), bool), 1, jnp.dtype(bool))
+    return _maximise(ones, signs, groups, rows, resources)[0]
 
 
 def _winners_sums(
-    table: Table,
+    matrix: Matrix,
     winners: jax.Array,
-    seed: jax.Array,
+    signs: Signs,
     groups: jax.Array,
     rows: Rows,
     resources: Resources,
 ) -> jax.Array:
     """Each draw's signed sum at its own maximiser, which has the supremum's gradient (Danskin)."""
+    plan = matrix.plan(signs, groups, rows.count, resources, narrow=False)
+    if plan.run and matrix.models <= plan.run:  # A pass over all the models is then the shorter.
+
+        def of_runs(own: jax.Array) -> jax.Array:
+            sums_of, _ = signed_sums(plan, signs, own, rows)
+            wanted = winners.reshape(-1, WORD).at[own - groups[0]].get(mode="clip").ravel()
+
+            def visit(total: jax.Array, first: jax.Array, fresh: jax.Array) -> jax.Array:
+                sums, _ = sums_of(functools.partial(matrix.block, (first, plan.width)))
+                has_won = fresh[:, None] & (first + jnp.arange(plan.width)[:, None] == wanted)
+                return total + jnp.where(has_won, sums, 0).sum(axis=0)
+
+            zeros = jnp.zeros(len(wanted), matrix.dtype)
+            return fold_blocks(visit, zeros, matrix.models, plan.width)
+
+        return plan.map(of_runs, groups)
+
     memory = resources.memory
     most_draws = max(WORD, min(1024, math.isqrt(memory // 64)))
-    size = even_chunk(rows.count, min(4096, memory // (6 * table.entry_bytes * most_draws)))
-    winners = winners.reshape(-1, WORD)
+    size = even_chunk(rows.count, min(4096, memory // (6 * matrix.entry_bytes * most_draws)))
 
     def of_groups(places: jax.Array) -> jax.Array:
         def term(start: jax.Array, numbers: jax.Array, counted: jax.Array) -> jax.Array:
-            values = table.block(winners[places].ravel(), start, size)
-            signs = unpack_signs(sign_words(seed, numbers, groups[places]), values.dtype)
-            return jnp.where(counted, values * signs.T, 0).sum(axis=1)
+            values = matrix.block(winners.reshape(-1, WORD)[places].ravel(), start, size)
+            own = unpack_signs(signs.words(numbers, groups[places]), values.dtype)
+            return jnp.where(counted, values * own.T, 0).sum(axis=1)
 
         return rows.sum(term, size)
 
@@ -133,7 +153,7 @@ def _pick(tree: PyTree, models: jax.Array | tuple[jax.Array, int]) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[models], tree)
 
 
-def _model_table(losses: Partial, models: PyTree, data: PyTree, centre: Scalar) -> Table:
+def _model_matrix(losses: Partial, models: PyTree, data: PyTree, centre: Scalar) -> Matrix:
     def block(which: PyTree, start: jax.Array, size: int) -> jax.Array:
         values = jax.vmap(losses, (0, None))(_pick(models, which), take(data, start, size))
         return values if values.dtype == bool else (as_real(values) - centre).astype(dtype)
@@ -147,7 +167,7 @@ def _model_table(losses: Partial, models: PyTree, data: PyTree, centre: Scalar) 
     if dtype not in (jnp.dtype(bool), jnp.dtype("float64")):
         dtype = jnp.dtype("float32")
     entry_bytes = 16 + 2 * math.ceil(largest_array(traced.jaxpr) / probe)
-    return Table(block, len(jax.tree.leaves(models)[0]), dtype, entry_bytes, entry_bytes)
+    return Matrix(block, len(jax.tree.leaves(models)[0]), dtype, entry_bytes)
 
 
 @sharded_jit()
@@ -170,17 +190,17 @@ def model_suprema(
     check_request(n, draws, resources)
 
     def work(groups: jax.Array, shared: tuple, data: PyTree, rows: Rows) -> tuple:
-        seed, losses, models, centre = shared
-        where = seed, groups, rows, resources
-        frozen = _model_table(*jax.lax.stop_gradient((losses, models, data, centre)))
+        signs, losses, models, centre = shared
+        where = signs, groups, rows, resources
+        frozen = _model_matrix(*jax.lax.stop_gradient((losses, models, data, centre)))
         best, winners, error = _maximise(frozen, *where)
         if frozen.dtype == bool:
             return _two_level_sums(best, _sign_totals(*where), -centre, 1 - centre)
-        proxy = _winners_sums(_model_table(losses, models, data, centre), winners, *where)
+        proxy = _winners_sums(_model_matrix(losses, models, data, centre), winners, *where)
         return with_gradient_of(best, proxy), error
 
-    shared = seed_of(key), losses, models, centre
-    sums, error = spread(work, shared, data, draws=draws, resources=resources)
+    shared = Signs.of(key, n, draws, resources), losses, models, centre
+    sums, error = spread(work, shared, data, in_runs=True, draws=draws, resources=resources)
     # An infinite parameter, such as a threshold, is a model like any other.
     known = jax.tree.map(lambda leaf: jnp.sign(leaf) if is_real(leaf) else None, (losses, models))
     return conclude(sums / n, error / n, valid=all_finite((data, known, half_range)))
@@ -198,7 +218,7 @@ def summable(values: jax.Array, n: int) -> jax.Array:
     return values if exact else as_real(values)
 
 
-def _matrix_table(values: jax.Array, convert: Callable[[jax.Array], jax.Array]) -> Table:
+def _stored_matrix(values: jax.Array, convert: Callable[[jax.Array], jax.Array]) -> Matrix:
     def block(which: PyTree, start: jax.Array, size: int) -> jax.Array:
         if isinstance(which, tuple):
             return convert(jax.lax.dynamic_slice(values, (which[0], start), (which[1], size)))
@@ -206,7 +226,7 @@ def _matrix_table(values: jax.Array, convert: Callable[[jax.Array], jax.Array]) 
         return convert(jax.vmap(lambda model: row((model, start))[0])(which))
 
     dtype = convert(values[:1, :1]).dtype
-    return Table(block, len(values), dtype, 4 * dtype.itemsize, dtype.itemsize)
+    return Matrix(block, len(values), dtype, 4 * dtype.itemsize)
 
 
 def _two_levels(values: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -234,19 +254,19 @@ def matrix_suprema(
     check_request(n, draws, resources)
 
     def work(groups: jax.Array, shared: tuple, values: jax.Array, rows: Rows) -> tuple:
-        seed, levels = shared
-        where = seed, groups, rows, resources
+        signs, levels = shared
+        where = signs, groups, rows, resources
         frozen = jax.lax.stop_gradient(values)
 
         def multiplied() -> tuple:
-            table = _matrix_table(frozen, lambda block: summable(block, n))
-            best, winners, error = _maximise(table, *where)
+            matrix = _stored_matrix(frozen, lambda block: summable(block, n))
+            best, winners, error = _maximise(matrix, *where)
             return as_real(best), error, winners
 
         def counted() -> tuple:
             _, low, high = levels
-            table = _matrix_table(frozen, lambda block: as_real(block) == high)
-            best, winners, _ = _maximise(table, *where)
+            matrix = _stored_matrix(frozen, lambda block: as_real(block) == high)
+            best, winners, _ = _maximise(matrix, *where)
             return *_two_level_sums(best, _sign_totals(*where), low, high), winners
 
         best, error, winners = (
@@ -257,13 +277,17 @@ def matrix_suprema(
             )
         )
         if is_real(values):
-            proxy = _winners_sums(_matrix_table(values, as_real), winners, *where)
+            proxy = _winners_sums(_stored_matrix(values, as_real), winners, *where)
             best = with_gradient_of(best, proxy)
         return best, error
 
     # Counting bits is worth its compilation time only on large inputs, and the branch that chooses
     # it would stall a GPU.
     may_count = values.dtype != bool and values.size * draws >= _WORTH_COUNTING
-    shared = seed_of(key), _two_levels(jax.lax.stop_gradient(values)) if may_count else None
-    sums, error = spread(work, shared, values, row_dimension=1, draws=draws, resources=resources)
+    signs = Signs.of(key, n, draws, resources)
+    may_count &= _COUNTING_COST * min(draws, signs.table) < 48
+    shared = signs, _two_levels(jax.lax.stop_gradient(values)) if may_count else None
+    sums, error = spread(
+        work, shared, values, row_dimension=1, in_runs=True, draws=draws, resources=resources
+    )
     return conclude(sums / n, error / n)

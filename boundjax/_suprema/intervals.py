@@ -9,7 +9,7 @@ from boundjax._numerics.resources import Resources
 from boundjax._suprema.driver import check_request, map_groups, sharded_jit, spread
 from boundjax._suprema.result import all_finite, conclude
 from boundjax._suprema.stumps import gain_words, sorted_cuts
-from boundjax._suprema.words import WORD, seed_of, unpack_signs
+from boundjax._suprema.words import WORD, Signs, unpack_signs
 
 _NEVER = -(2**30)
 
@@ -44,7 +44,7 @@ def interval_suprema(
     feature: jax.Array,
     positive: jax.Array,
     k: int,
-    count: int | jax.Array | None = None,
+    count: jax.Array | None = None,
     *,
     draws: int,
     key: jax.Array,
@@ -52,18 +52,19 @@ def interval_suprema(
 ) -> Complexity:
     """Suprema [k + 1, draws] of the centred 0-1 loss; row j is for at most j intervals."""
     n = len(feature)
-    count = n if count is None else count  # The rows after these are padding.
     check_request(n, draws, resources)
+    signs = Signs.of(key, n, draws, resources, count)
+    count = n if count is None else count  # The rows after these are padding.
     levels = max(1, min(k, (n + 1) // 2))  # More intervals than that label nothing new.
     size = even_chunk(n, min(1024, resources.memory // (16 * WORD)))
 
     def work(groups: jax.Array, shared: tuple) -> jax.Array:
-        seed, count, by_rank = shared
+        signs, count, by_rank = shared
 
         def of_groups(groups: jax.Array) -> jax.Array:
             def walk(state: tuple, start: jax.Array, fresh: jax.Array) -> tuple:
                 order, positive, cuts = take(by_rank, start, size)
-                gains = unpack_signs(gain_words(seed, order, positive, groups), jnp.int8)
+                gains = unpack_signs(gain_words(signs, order, positive, groups), jnp.int8)
                 gains = jnp.where((fresh & (order < count))[:, None], gains, 0)
                 best = jax.lax.scan(_advance, state[0], (gains, cuts & fresh))[0]
                 return best, state[1] + gains.sum(axis=0, dtype=jnp.int32)
@@ -74,7 +75,7 @@ def interval_suprema(
 
         def side_by_side(groups: jax.Array) -> jax.Array:
             order, positive, cuts = by_rank
-            gains = unpack_signs(gain_words(seed, order, positive, groups), jnp.int32)
+            gains = unpack_signs(gain_words(signs, order, positive, groups), jnp.int32)
             return _by_running_maxima(gains.T * (order < count), cuts, levels)
 
         if resources._wide and (at_once := resources.memory // (24 * n)) >= WORD:
@@ -83,7 +84,7 @@ def interval_suprema(
         return map_groups(of_groups, groups, most_draws)
 
     order, cuts = sorted_cuts(jax.lax.stop_gradient(feature))
-    shared = seed_of(key), count, (order, positive[order], cuts)
+    shared = signs, count, (order, positive[order], cuts)
     sums = spread(work, shared, draws=draws, resources=resources).T
     sums = sums[jnp.minimum(jnp.arange(k + 1), levels)]
     return conclude(sums.astype(jnp.float32) / (2 * count), valid=all_finite(feature))

@@ -1,4 +1,4 @@
-"""Suprema over a kernel's ball, radius √(σᵀKσ) / n, from blocks of K on and above its diagonal."""
+"""Suprema over a kernel's ball, radius √(σᵀKσ) / n, from half the entries of K."""
 
 import math
 
@@ -11,10 +11,13 @@ from boundjax._numerics.chunks import even_chunk, fold_blocks, take
 from boundjax._numerics.pytrees import Scalar
 from boundjax._numerics.resources import Resources
 from boundjax._numerics.rounding import safe_sqrt
-from boundjax._suprema.driver import check_request, map_groups, sharded_jit, spread
-from boundjax._suprema.products import RealSums
+from boundjax._suprema.driver import Rows, check_request, sharded_jit, spread
 from boundjax._suprema.result import accumulated, all_finite, as_real, conclude
-from boundjax._suprema.words import WORD, seed_of, sign_words, unpack_signs
+from boundjax._suprema.sums import Plan, signed_sums
+from boundjax._suprema.words import WORD, Signs, unpack_signs
+
+# On a CPU, the tables for this many rows of K stay in the cache.
+_STRIP = 64
 
 
 @sharded_jit()
@@ -35,48 +38,55 @@ def kernel_suprema(
     check_request(n, draws, resources)
     # A kernel may well make every difference of two rows before it sums over the features.
     entry_bytes = 64 + 8 * math.prod(x.shape[1:])
-    size = even_chunk(
+    side = even_chunk(
         n, min(4096 if resources._wide else 512, math.isqrt(resources.memory // (2 * entry_bytes)))
     )
-    blocks = math.ceil(n / size)
 
     def work(groups: jax.Array, shared: tuple) -> tuple[jax.Array, jax.Array]:
-        seed, kernel, x = shared
+        signs, kernel, x = shared
         dtype = as_real(kernel(x[:1], x[:1])).dtype
-        real = RealSums.of(dtype, resources)
+
+        def reach(width: int) -> int:
+            """K is symmetric, so a row needs only the half that follows it, round a circle."""
+            return min(n, width + n // 2)
+
+        most_draws = min(4096 if resources._wide else 2048, resources.memory // (64 * side))
+        strip = side if resources._wide else min(side, _STRIP)
+        plan = Plan(side, even_chunk(reach(side), side), most_draws).or_in_one_pass(
+            signs,
+            groups,
+            reach(strip),
+            resources,
+            widths=range(strip, strip + 1),
+            entry_bytes=entry_bytes,
+        )
 
         def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
-            def words(start: jax.Array) -> jax.Array:
-                return sign_words(seed, start + jnp.arange(size), groups)
+            def add_strip(state: tuple, top: jax.Array, fresh: jax.Array) -> tuple:
+                rows, own = Rows(reach(plan.width), top, n, period=n), top + jnp.arange(plan.width)
 
-            def add_strip(state: tuple, top: jax.Array, fresh_rows: jax.Array) -> tuple:
-                def add_block(strip: tuple, left: jax.Array, fresh: jax.Array) -> tuple:
-                    def added() -> tuple:
-                        gram = as_real(kernel(take(x, top, size), take(x, left, size)))
-                        gram = jnp.where(left == top, gram, 2 * gram)
-                        gram = jnp.where(fresh_rows[:, None] & fresh, gram, 0)
-                        sums = real.product(gram, words(left))
-                        return strip[0] + sums, strip[1] + real.masses(gram).sum()
+                def block(start: jax.Array, size: int) -> jax.Array:
+                    others = rows.numbers(start, size)
+                    gram = as_real(kernel(x[others], take(x, top, plan.width)))
+                    ahead = others[:, None] - own
+                    twice = 2 * jnp.where(ahead < 0, ahead + n, ahead)
+                    gram = jnp.where((twice == 0) | (twice == n), gram, 2 * gram)
+                    return jnp.where(fresh & (twice <= n), gram, 0).T
 
-                    return jax.lax.cond(left >= top, added, lambda: strip)
-
-                empty = jnp.zeros((size, WORD * len(groups)), dtype), jnp.zeros((), dtype)
-                sums, mass = fold_blocks(add_block, empty, n, size)
-                error = real.error(size, blocks) * mass
-                error += accumulated(size + blocks) * jnp.abs(sums).sum(axis=0)
-                square = (sums * unpack_signs(words(top), dtype)).sum(axis=0)
+                sums_of, error = signed_sums(plan, signs, groups, rows)
+                sums, masses = sums_of(block)
+                additions = plan.width + math.ceil(n / plan.width)
+                error = error * masses.sum() + accumulated(additions) * jnp.abs(sums).sum(axis=0)
+                square = (sums * unpack_signs(signs.words(own, groups), dtype)).sum(axis=0)
                 return state[0] + square, state[1] + jax.lax.stop_gradient(error)
 
             zeros = jnp.zeros(WORD * len(groups), dtype)
-            return fold_blocks(add_strip, (zeros, zeros), n, size)
+            return fold_blocks(add_strip, (zeros, zeros), n, plan.width)
 
-        return map_groups(
-            of_groups,
-            groups,
-            min(4096 if resources._wide else 2048, resources.memory // (64 * size)),
-        )
+        return plan.map(of_groups, groups)
 
-    squares, error = spread(work, (seed_of(key), kernel, x), draws=draws, resources=resources)
+    shared = Signs.of(key, n, draws, resources), kernel, x
+    squares, error = spread(work, shared, in_runs=True, draws=draws, resources=resources)
     roots = safe_sqrt(squares)
     error = safe_sqrt(squares + error) * (1 + accumulated(4)) - roots
     valid = all_finite(x) & (radius >= 0)

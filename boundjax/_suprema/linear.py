@@ -11,10 +11,10 @@ from boundjax._numerics.compiling import compiled
 from boundjax._numerics.pytrees import Scalar
 from boundjax._numerics.resources import Resources
 from boundjax._numerics.rounding import safe_sqrt
-from boundjax._suprema.driver import Rows, check_request, map_groups, sharded_jit, spread
-from boundjax._suprema.products import RealSums
+from boundjax._suprema.driver import Rows, check_request, sharded_jit, spread
 from boundjax._suprema.result import accumulated, as_real, conclude
-from boundjax._suprema.words import WORD, seed_of, sign_words
+from boundjax._suprema.sums import Plan, short_block, signed_sums
+from boundjax._suprema.words import WORD, Signs
 
 
 def check_norm(norm: float) -> None:
@@ -56,28 +56,29 @@ def linear_suprema(
     check_request(n, draws, resources)
     check_norm(norm)
 
-    def work(groups: jax.Array, seed: jax.Array, x: jax.Array, rows: Rows) -> tuple:
-        real, memory = RealSums.of(as_real(x[:1]).dtype, resources), resources.memory
-        if real.in_digits:
-            most_draws = min(4096, math.isqrt(memory // 64), memory // (128 * features))
-            most_rows = memory // (3 * max(most_draws, WORD) + 32 * features)
-            size = even_chunk(rows.count, min(real.most_rows(n), most_rows))
-        else:
-            entries = memory // 64
-            size = even_chunk(rows.count, min(real.most_rows(n), entries // max(features, WORD)))
-            most_draws = min(1024, entries // max(features, size))
+    def work(groups: jax.Array, signs: Signs, x: jax.Array, rows: Rows) -> tuple:
+        entries = resources.memory // 64
+        size = even_chunk(
+            rows.count, min(short_block(n, resources), entries // max(features, WORD))
+        )
+        most_draws = min(4096 if resources._wide else 1024, entries // max(features, size))
+        plan = Plan(features, size, most_draws).or_in_one_pass(
+            signs,
+            groups,
+            rows.count,
+            resources,
+            widths=range(features, features + 1),
+            entry_bytes=12,
+        )
 
         def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
-            def term(start: jax.Array, numbers: jax.Array, counted: jax.Array) -> tuple:
-                block = jnp.where(counted[:, None], as_real(take(x, start, size)), 0).T
-                return real.product(block, sign_words(seed, numbers, groups)), real.masses(block)
-
-            sums, masses = rows.sum(term, size)
+            sums_of, error = signed_sums(plan, signs, groups, rows)
+            sums, masses = sums_of(lambda start, size: as_real(take(x, start, size)).T)
             mass = jnp.where(jnp.isfinite(masses).all(), dual_norm(masses, norm), jnp.inf)
-            error = mass * real.error(size, rows.additions(size))
-            return dual_norm(sums, norm), jnp.full(sums.shape[1], error)
+            return dual_norm(sums, norm), jnp.full(sums.shape[1], mass * error)
 
-        return map_groups(of_groups, groups, most_draws)
+        return plan.map(of_groups, groups)
 
-    norms, error = spread(work, seed_of(key), x, draws=draws, resources=resources)
+    signs = Signs.of(key, n, draws, resources)
+    norms, error = spread(work, signs, x, in_runs=True, draws=draws, resources=resources)
     return scaled_norms(norms, error, radius, n, features)

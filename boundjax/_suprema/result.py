@@ -13,13 +13,10 @@ from boundjax._numerics.pytrees import PyTree, Scalar
 UNIT_ROUNDOFF = 2.0**-24
 
 
-def accumulated(operations: int) -> float:
-    """Bound a sum's error, relative to Σ
-
-    terms
-
-    , given the most roundings that any term meets.
-    """
+def accumulated(operations: int | jax.Array) -> Scalar:
+    """Bound a sum's error, as a share of Σ |terms|, given the most roundings that a term meets."""
+    if isinstance(operations, jax.Array):
+        return jnp.expm1(operations * UNIT_ROUNDOFF)
     return math.expm1(min(operations * UNIT_ROUNDOFF, 64.0))
 
 

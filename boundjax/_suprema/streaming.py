@@ -13,12 +13,12 @@ from boundjax._numerics.chunks import even_chunk, take
 from boundjax._numerics.compiling import compiled
 from boundjax._numerics.pytrees import Scalar
 from boundjax._numerics.resources import Resources
-from boundjax._suprema.driver import Rows, map_groups, sharded_jit, spread
-from boundjax._suprema.finite import Table, block_sums, summable
+from boundjax._suprema.driver import Rows, sharded_jit, spread
+from boundjax._suprema.finite import Matrix, summable
 from boundjax._suprema.linear import dual_norm, scaled_norms
-from boundjax._suprema.products import RealSums
 from boundjax._suprema.result import accumulated, as_real, conclude
-from boundjax._suprema.words import WORD, seed_of, sign_words
+from boundjax._suprema.sums import signed_sums
+from boundjax._suprema.words import WORD, Signs, power_below
 
 
 @sharded_jit("n", "row_dimension")
@@ -26,7 +26,7 @@ def _tile_sums(
     tile: jax.Array,
     first_row: int,
     first_group: int,
-    key: jax.Array,
+    signs: Signs,
     *,
     n: int,
     row_dimension: int,
@@ -36,32 +36,34 @@ def _tile_sums(
     """A tile's signed sums [draws, width], and a bound on the error of each column."""
 
     def work(groups: jax.Array, shared: tuple, tile: jax.Array, rows: Rows) -> tuple:
-        seed, first_row, first_group = shared
+        signs, first_row, first_group = shared
+        rows = dataclasses.replace(rows, first=first_row + rows.first, end=first_row + rows.end)
 
-        def block(_: object, start: jax.Array, size: int) -> jax.Array:
+        def block(start: jax.Array, size: int) -> jax.Array:
             values = summable(take(tile, start, size, row_dimension), n)
             return values if row_dimension == 1 else values.T
 
-        table = Table(block, tile.shape[1 - row_dimension], summable(tile[:1, :1], n).dtype)
-        _, size, most_draws = table.plan(rows.count, resources)
-        real = RealSums.of(table.dtype, resources)
-        # All the tiles are added up afterwards, and that rounds too.
-        additions = rows.additions(size) + math.ceil(n / rows.count)
+        width, dtype = tile.shape[1 - row_dimension], summable(tile[:1, :1], n).dtype
+        plan = Matrix(None, width, dtype).plan(signs, groups, rows.count, resources, narrow=False)
 
         def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
-            def term(start: jax.Array, numbers: jax.Array, counted: jax.Array) -> tuple:
-                words = sign_words(seed, first_row + numbers, first_group + groups)
-                return block_sums(block(None, start, size), words, counted, real)
+            sums_of, error = signed_sums(plan, signs, groups, rows)
+            sums, masses = sums_of(block)
+            # All the tiles are added up afterwards, and that rounds too.
+            error += (1 + error) * accumulated(math.ceil(n / rows.count))
+            return sums.T, jnp.broadcast_to(masses * error, sums.T.shape)
 
-            sums, masses = rows.sum(term, size)
-            errors = masses * real.error(size, additions)
-            return sums.T, jnp.broadcast_to(errors, sums.T.shape)
+        return plan.map(of_groups, first_group + groups)
 
-        return map_groups(of_groups, groups, most_draws)
-
-    shared = seed_of(key), first_row, first_group
+    shared = signs, first_row, first_group
     sums, errors = spread(
-        work, shared, tile, row_dimension=row_dimension, draws=draws, resources=resources
+        work,
+        shared,
+        tile,
+        row_dimension=row_dimension,
+        in_runs=True,
+        draws=draws,
+        resources=resources,
     )
     return sums, errors[0]
 
@@ -79,7 +81,8 @@ def _column_sums(
     half = dataclasses.replace(resources, memory=max(resources.memory // 2, 1))
     width = even_chunk(columns, math.isqrt(resources.memory // 256))
     size = even_chunk(n, resources.memory // (8 * max(array.itemsize, 4) * width))
-    chunk = min(draws, WORD * max(1, resources.memory // (64 * WORD * width)))
+    chunk = min(draws, WORD * power_below(resources.memory // (64 * WORD * width)))
+    signs = Signs.of(key, n, draws, resources)
 
     def over_rows(first_column: int, first_draw: int) -> tuple[jax.Array, jax.Array]:
         total = None
@@ -94,7 +97,7 @@ def _column_sums(
                 tile,  # type: ignore[arg-type]
                 first_row,
                 first_draw // WORD,
-                key,
+                signs,
                 n=n,
                 row_dimension=row_dimension,
                 draws=chunk,

@@ -18,7 +18,7 @@ from boundjax._numerics.pytrees import unfolded
 from boundjax._numerics.resources import Resources
 from boundjax._suprema.driver import check_request, map_groups, sharded_jit, spread
 from boundjax._suprema.result import all_finite, conclude
-from boundjax._suprema.words import WORD, fenced, seed_of, sign_words, unpack_signs
+from boundjax._suprema.words import WORD, Signs, fenced, unpack_signs
 
 _RUN = 32
 _WIDE_STEPS = 16  # On a GPU, so many runs make a stretch.
@@ -59,12 +59,10 @@ def _radix_order(features: jax.Array) -> jax.Array:
     return cast(jax.Array, order)
 
 
-def gain_words(
-    seed: jax.Array, rows: jax.Array, positive: jax.Array, groups: jax.Array
-) -> jax.Array:
+def gain_words(signs: Signs, rows: jax.Array, positive: jax.Array, groups: jax.Array) -> jax.Array:
     """Words of −σy: what predicting the second label on a row adds to the signed 0-1 loss."""
     flips = jnp.where(positive, np.uint32(2**WORD - 1), np.uint32(0))
-    return sign_words(seed, rows, groups) ^ flips[:, None]
+    return signs.words(rows, groups) ^ flips[:, None]
 
 
 @fenced
@@ -134,13 +132,13 @@ def stump_suprema(
         return part.reshape(width * stretches, -1, _RUN).transpose(1, 2, 0)
 
     def work(groups: jax.Array, shared: tuple) -> jax.Array:
-        seed, x, positive = shared
+        signs, x, positive = shared
 
         def visit(best: jax.Array, first: jax.Array, _: jax.Array) -> jax.Array:
             order, cuts = map(in_stretches, sorted_cuts(take(x, first, width, axis=1).T))
 
             def of_groups(groups: jax.Array) -> jax.Array:
-                table = gain_words(seed, jnp.arange(n), positive, groups)
+                table = gain_words(signs, jnp.arange(n), positive, groups)
                 walks = _extremes(table, order, cuts, resources._wide)
                 moved, high, low = (part.reshape(width, stretches, -1) for part in walks)
                 start = moved.cumsum(axis=1, dtype=jnp.int32) - moved
@@ -153,6 +151,6 @@ def stump_suprema(
 
         return fold_blocks(visit, jnp.zeros(WORD * len(groups), jnp.int32), features, width)
 
-    shared = seed_of(key), jax.lax.stop_gradient(x), positive
+    shared = Signs.of(key, n, draws, resources), jax.lax.stop_gradient(x), positive
     sums = spread(work, shared, draws=draws, resources=resources)
     return conclude(sums.astype(jnp.float32) / (2 * n), valid=all_finite(x))

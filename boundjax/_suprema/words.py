@@ -1,22 +1,29 @@
-"""Random signs, packed 32 to a word.
+"""Random signs, packed 32 to a word. The 32 draws that share words are a *group*.
 
-The sign of row i in draw b is bit b % 32 of Threefry-2x32(key, (b // 32, i)): +1 if it is set. So
-any block of signs can be made anywhere, in any order. The 32 draws that share words are a *group*.
+Threefry-2x32(key, (t, i)) gives 32 bits r to row i in table t, so any block of signs can be made
+anywhere, in any order. With independent draws, t is a group and r is its word: a set bit is +1.
+With pairwise independent ones (H1), draw b of table t has the sign e (−1)^⟨b, r⟩, where e is the
+top bit of r.
 """
 
 import functools
 import inspect
-from typing import cast
+from typing import Self, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from boundjax._numerics.pytrees import Function, PyTree
+from boundjax._numerics.pytrees import Function, PyTree, pytree, static
+from boundjax._numerics.resources import Resources
 
 WORD = 32
-
+# With fewer rows than this to a bucket, an estimate's error has heavy tails.
+_ROWS_A_BUCKET = 6
+_TOP_BIT = np.uint32(1 << 31)
+# Word j has bit b set if b has bit j set.
+_WALSH_WORDS = np.array([0xAAAAAAAA, 0xCCCCCCCC, 0xF0F0F0F0, 0xFF00FF00, 0xFFFF0000], np.uint32)
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = np.uint32(0x1BD11BDA)
@@ -72,12 +79,86 @@ def fenced(function: Function) -> Function:
     return cast(Function, jax.jit(call, static_argnames=static))
 
 
-@fenced
-def sign_words(seed: jax.Array, rows: jax.Array, groups: jax.Array) -> jax.Array:
-    """The words of the given rows and groups of draws, as uint32 [rows, groups]."""
-    counters = groups.astype(jnp.uint32)[None] | _SIGN_COUNTERS, rows.astype(jnp.uint32)[:, None]
-    left, right = threefry(seed, *counters)
+@pytree
+class Signs:
+    """The sign of every row in every draw. It depends on the key and on the number of rows alone.
+
+    `table` is the number of draws in a table, or 1 if they are independent. If some rows are
+    padding, it is only an upper bound, and the `count` of the others decides.
+    """
+
+    seed: jax.Array
+    count: jax.Array | None
+    table: int = static()
+    has_one_table: bool = static()
+
+    @classmethod
+    def of(
+        cls,
+        key: jax.Array,
+        n: int,
+        draws: int,
+        resources: Resources,
+        count: jax.Array | None = None,
+    ) -> Self:
+        table = power_below(n // _ROWS_A_BUCKET)
+        table = table if resources._pairwise and table >= WORD else 1
+        return cls(seed_of(key), count, table, count is None and draws <= table)
+
+    def words(self, rows: jax.Array, groups: jax.Array) -> jax.Array:
+        """The words of the given rows and groups of draws, as uint32 [rows, groups]."""
+        if self.table == 1:
+            return _random_words(self.seed, rows, groups)
+        size = self.table // WORD
+        if self.count is not None:
+            most = jnp.asarray(self.count, jnp.uint32) // (_ROWS_A_BUCKET * WORD)
+            size = jnp.where(most > 0, _TOP_BIT >> jax.lax.clz(most), 0).astype(groups.dtype)
+        tables, places = jnp.divmod(groups, jnp.maximum(size, 1))
+        random = _random_words(self.seed, rows, tables[:1] if self.has_one_table else tables)
+        words = _walsh_words(random, WORD * places)
+        return words if self.count is None else jnp.where(size > 0, words, random)
+
+    def slots(self, rows: jax.Array, firsts: jax.Array, buckets: int) -> jax.Array:
+        """For runs of draws that begin at `firsts`, each row's place in [runs, 2, buckets].
+
+        The middle index is its sign in the run's first draw. A run's length is a power of two that
+        divides that draw's number, so the other signs follow from the bucket.
+        """
+        return _slots(self.seed, rows, firsts, table=self.table, buckets=buckets)
+
+
+def _random_bits(seed: jax.Array, rows: jax.Array, tables: jax.Array) -> jax.Array:
+    left, right = threefry(
+        seed, tables.astype(jnp.uint32) | _SIGN_COUNTERS, rows.astype(jnp.uint32)
+    )
     return left ^ right
+
+
+def _is_plus(random: jax.Array, draws: jax.Array) -> jax.Array:
+    return jax.lax.population_count(random & (draws.astype(jnp.uint32) | _TOP_BIT)) & 1
+
+
+@fenced
+def _random_words(seed: jax.Array, rows: jax.Array, tables: jax.Array) -> jax.Array:
+    return _random_bits(seed, rows[:, None], tables[None])
+
+
+@fenced
+def _walsh_words(random: jax.Array, firsts: jax.Array) -> jax.Array:
+    words = -_is_plus(random, firsts[None])
+    for bit, word in enumerate(_WALSH_WORDS):
+        words ^= (random >> bit & 1) * word
+    return words
+
+
+@fenced
+def _slots(
+    seed: jax.Array, rows: jax.Array, firsts: jax.Array, *, table: int, buckets: int
+) -> jax.Array:
+    random = _random_bits(seed, rows[None], firsts[:, None] // table)
+    halves = 2 * jnp.arange(len(firsts), dtype=jnp.uint32)[:, None]
+    halves += _is_plus(random, firsts[:, None] % table)
+    return (halves * buckets + random % buckets).astype(jnp.int32)
 
 
 def unpack_signs(words: jax.Array, dtype: DTypeLike) -> jax.Array:
@@ -103,8 +184,19 @@ def group_count(draws: int) -> int:
     return -(-draws // WORD)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def signs(key: jax.Array, draws: int, n: int) -> jax.Array:
+def power_below(count: int) -> int:
+    """The greatest power of two that is at most `count`, or 1."""
+    return 1 << max(int(count), 1).bit_length() - 1
+
+
+def power_above(count: int) -> int:
+    """The least power of two that is at least `count`."""
+    return 1 << int(count - 1).bit_length()
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+def signs(key: jax.Array, draws: int, n: int, independent: bool = False) -> jax.Array:
     """The signs that every supremum uses with this key, as int8 [draws, n]."""
-    words = sign_words(seed_of(key), jnp.arange(n), jnp.arange(group_count(draws)))
+    every = Signs.of(key, n, draws, Resources(_pairwise=not independent))
+    words = every.words(jnp.arange(n), jnp.arange(group_count(draws)))
     return unpack_signs(words, jnp.int8).T[:draws]

@@ -50,6 +50,7 @@ _DOMAINS = {
         "n m": _Domain(_is_count, Status.BAD_DATA),
         "passes c0": _Domain(_is_count, Status.BAD_HYPERPARAMETER),
         "draws": _Domain(lambda x: x >= 1, Status.BAD_COMPLEXITY),
+        "independent": _Domain(lambda x: (x == 0) | (x == 1), Status.BAD_COMPLEXITY),
         "span gap error rate alpha beta risk_factor bets": _Domain(
             lambda x: x > 0, Status.BAD_HYPERPARAMETER
         ),
@@ -101,7 +102,7 @@ def check_range(low: jax.Array, high: jax.Array) -> tuple[jax.Array, jax.Array, 
     return jnp.asarray(valid), jnp.where(valid, low, 0), jnp.where(valid, high, 1)
 
 
-def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
+def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
     """Refuse an option that does not exist."""
     if value not in choices:
         raise ValueError(f"`{name}` is {value!r}. Pass one of {', '.join(map(repr, choices))}.")

@@ -1,4 +1,4 @@
-"""Certificates for any model of a class, from the rows that trained it (R4, R5, N1 and N2)."""
+"""Certificates for any model of a class, from the rows that trained it (R4, R5, H2, N1 and N2)."""
 
 import jax
 from jax.typing import ArrayLike
@@ -7,10 +7,8 @@ from boundjax._numerics.compiling import compiled
 from boundjax.bounds._certificate import Certificate, certify_by
 from boundjax.bounds._checks import check_choice, scalars
 
-_LABELS = {"sharp": "R5", "textbook": "R4"}
 
-
-@compiled("inequality")
+@compiled("inequality", "independent")
 def rademacher_certificate(
     empirical: ArrayLike,
     complexity: ArrayLike,
@@ -22,25 +20,28 @@ def rademacher_certificate(
     low: ArrayLike = 0.0,
     high: ArrayLike = 1.0,
     inequality: str = "sharp",
+    independent: bool = False,
 ) -> Certificate:
     """Certify any model of a class from its training loss and the class's Rademacher complexity.
 
-    By default this is the sharp Rademacher bound (R5): `empirical` + 2 R̂ + M √(2 (1 + 1/B)
-    ln(1/(qδ)) / n). The certificate's terms `"complexity"` (2 R̂) and `"confidence"` are not capped
-    at `high`, so you can differentiate them even where the bound is vacuous.
+    By default the bound is that of `rademacher_bound`. The certificate's terms `"complexity"` (2 R̂)
+    and `"confidence"` are not capped at `high`, so you can differentiate them even where the bound
+    is vacuous.
 
     Args:
         empirical: The model's mean loss on the certifying rows.
         complexity: The empirical Rademacher complexity R̂ of the loss class, in the loss's units.
             A mean over sign draws may be negative.
         n: The number of certifying rows.
-        draws: The number B of independent sign draws; `inf` for an analytic upper bound.
+        draws: The number B of sign draws; `inf` for an analytic upper bound.
         delta: The chance that any certificate of the family fails.
         q: The class's prior weight; 0 gives the vacuous bound.
         low: The least value that the loss can take.
         high: The greatest value that the loss can take. M is `high` − `low`.
         inequality: `"sharp"`, or `"textbook"` for the textbook Rademacher bound (R4), whose last
             term is 3 M (√(ln(2/q) / 2n) + √(ln(1/δ) / 2n)).
+        independent: Whether the draws are wholly independent. By default they need only be so in
+            pairs, as those of `rademacher` are.
 
     Returns:
         A `Certificate`. If a value is invalid, its bound is `high` and its `status` says why.
@@ -48,11 +49,11 @@ def rademacher_certificate(
     >>> bj.bounds.rademacher_certificate(0.1, 0.02, n=10_000, draws=256, delta=0.05).sentence()
     'With confidence 95%, the true risk is at most 0.1646.'
     """
-    check_choice("inequality", inequality, tuple(_LABELS))
+    check_choice("inequality", inequality, ("sharp", "textbook"))
+    check_choice("independent", independent, (False, True))
+    label = "R4" if inequality == "textbook" else "R5" if independent else "H2"
     inputs = scalars(complexity=complexity, draws=draws)
-    return certify_by(
-        _LABELS[inequality], empirical, n=n, delta=delta, q=q, low=low, high=high, **inputs
-    )
+    return certify_by(label, empirical, n=n, delta=delta, q=q, low=low, high=high, **inputs)
 
 
 @compiled()

@@ -130,11 +130,13 @@ def sampled_ball_complexity(
     n: ArrayLike,
     draws: ArrayLike,
     delta: ArrayLike,
+    independent: ArrayLike = False,
 ) -> jax.Array:
     """Turn a Monte Carlo estimate of linear scores' Rademacher complexity into an upper bound.
 
     Use it before `contraction`, which is not valid for an estimate. For scalar scores, the bound is
-    `sampled` + (r/n) √(2 ln(1/δ) Σ‖x_i‖² / B), by McDiarmid's inequality (R6).
+    `sampled` + (r/n) √(2 ln(1/δ) Σ‖x_i‖² / B), by McDiarmid's inequality (R6). For draws that are
+    independent only in pairs, 2 ln(1/δ) / B becomes the lesser of 2 ln(1/δ) and 1/(Bδ) (H2).
 
     Args:
         sampled: The mean of the scores' suprema over the sign draws.
@@ -143,6 +145,7 @@ def sampled_ball_complexity(
         n: The number of rows.
         draws: The number B of sign draws.
         delta: The chance that this step fails. Subtract it from the certificate's δ.
+        independent: As for `rademacher_bound`.
 
     Returns:
         An upper bound on the complexity, or infinity if an argument is invalid.
@@ -153,7 +156,9 @@ def sampled_ball_complexity(
     >>> print(f"{bound:.4f}")
     0.0169
     """
-    spread = root(squared_norms) * root(2 * log_inverse(delta) / draws)
+    one_draw = 2 * log_inverse(delta)
+    pairwise = jnp.minimum(one_draw, round_up(1 / draws / delta))
+    spread = root(squared_norms) * root(jnp.where(independent, one_draw / draws, pairwise))
     return upper_total(sampled, round_up(radius * spread / n))
 
 

@@ -6,7 +6,7 @@ from jax.typing import ArrayLike
 
 from boundjax._numerics.rounding import log_inverse, round_down, round_up, with_gradient_of
 from boundjax.bounds._checks import formula
-from boundjax.bounds._rademacher import sharp_term
+from boundjax.bounds._rademacher import confidence_term
 from boundjax.bounds._validation import hoeffding_term
 
 
@@ -79,11 +79,12 @@ def rows_for_rademacher_gap(
     delta: ArrayLike,
     q: ArrayLike = 1.0,
     span: ArrayLike = 1.0,
+    independent: ArrayLike = False,
 ) -> jax.Array:
     """How many training rows bring the certificate within `gap` of the training loss.
 
     For a class whose complexity is at most C/√n, solving the sharp Rademacher bound (R5) gives
-    (2 C + M √(2 (1 + 1/B) ln(1/(qδ))))² / gap².
+    (2 C + M √(2 (1 + 1/B) ln(1/(qδ))))² / gap², for independent draws.
 
     Args:
         gap: How far the certificate may lie above the training loss.
@@ -92,6 +93,7 @@ def rows_for_rademacher_gap(
         delta: The chance that the certificate fails.
         q: The class's prior weight.
         span: The length M of the loss's range.
+        independent: As for `rademacher_bound`.
 
     Returns:
         The number of rows, as a whole float. It is infinite if an argument is invalid.
@@ -99,17 +101,23 @@ def rows_for_rademacher_gap(
     >>> int(bj.bounds.rows_for_rademacher_gap(0.1, constant=2.0, draws=256, delta=0.05))
     4164
     """
-    confidence = sharp_term(log_inverse(q) + log_inverse(delta), 1, draws, span)
+    confidence = confidence_term(log_inverse(q) + log_inverse(delta), 1, draws, span, independent)
     return _whole(((2 * constant + confidence) / gap) ** 2)
 
 
 @formula
 def draws_for_error(
-    error: ArrayLike, *, n: ArrayLike, delta: ArrayLike, span: ArrayLike = 1.0
+    error: ArrayLike,
+    *,
+    n: ArrayLike,
+    delta: ArrayLike,
+    span: ArrayLike = 1.0,
+    independent: ArrayLike = False,
 ) -> jax.Array:
     """How many draws of random signs estimate a Rademacher complexity to within `error`.
 
-    The answer is M² ln(1/δ) / (2 n error²). The same number of passes keeps the Monte Carlo term of
+    The answer is M² / (4 n error² δ), by Chebyshev's inequality. For independent draws it is
+    M² ln(1/δ) / (2 n error²), and so many passes keep the Monte Carlo term of
     `gaussian_certificate` under `error`.
 
     Args:
@@ -117,11 +125,13 @@ def draws_for_error(
         n: The number of rows.
         delta: The chance that it falls further; halve it to cover both sides.
         span: The length M of the loss's range.
+        independent: As for `rademacher_bound`.
 
     Returns:
         The number of draws, as a whole float. It is infinite if an argument is invalid.
 
-    >>> int(bj.bounds.draws_for_error(0.001, n=10_000, delta=0.05))
-    150
+    >>> int(bj.bounds.draws_for_error(0.001, n=10_000, delta=0.03))
+    834
     """
-    return _whole((hoeffding_term(delta, n, span) / error) ** 2)
+    chebyshev = round_up(span / (2 * jnp.sqrt(n) * jnp.sqrt(delta)))
+    return _whole((jnp.where(independent, hoeffding_term(delta, n, span), chebyshev) / error) ** 2)

@@ -1,4 +1,4 @@
-"""Bounds on the true risk from the training loss and a Rademacher complexity (R1 to R5)."""
+"""Bounds on the true risk from the training loss and a Rademacher complexity (R1 to R5, H2)."""
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,26 @@ def sharp_term(nats: jax.Array, n: ArrayLike, draws: ArrayLike, span: ArrayLike)
     return deviation(nats, n, 2 * jnp.sqrt(1 + 1 / draws) * span)
 
 
+def pairwise_term(nats: jax.Array, n: ArrayLike, draws: ArrayLike, span: ArrayLike) -> jax.Array:
+    """The same for draws that are only independent in pairs (H2)."""
+    is_sampled = (draws < jnp.inf) & (nats < jnp.inf)
+    level, log_draws = jnp.where(is_sampled, nats, 1), jnp.log(jnp.where(is_sampled, draws, 1))
+    # Chebyshev's inequality gets a share of qδ with these log odds, which are nearly the best.
+    odds = jnp.clip((jnp.log(level / 2) + level - log_draws) / 3, -30, 30)
+    exponent = jnp.minimum((level - log_draws + jax.nn.softplus(-odds)) / 2, 40)
+    sampling = round_up(span * jnp.exp(exponent) / jnp.sqrt(n), 512)
+    split = upper_total(sharp_term(level + jax.nn.softplus(odds), n, jnp.inf, span), sampling)
+    whole = sharp_term(nats, n, jnp.where(is_sampled, 1, jnp.inf), span)
+    return jnp.where(is_sampled, jnp.minimum(whole, split), whole)
+
+
+def confidence_term(
+    nats: jax.Array, n: ArrayLike, draws: ArrayLike, span: ArrayLike, independent: ArrayLike
+) -> jax.Array:
+    arguments = nats, n, draws, span
+    return jnp.where(independent, sharp_term(*arguments), pairwise_term(*arguments))
+
+
 def _textbook_term(q: ArrayLike, delta: ArrayLike, n: ArrayLike, span: ArrayLike) -> jax.Array:
     """The last terms of the textbook bound (R4): 3 M (√(ln(2/q) / 2n) + √(ln(1/δ) / 2n))."""
     return round_up(3 * (hoeffding_term(q, n, span, ways=2) + hoeffding_term(delta, n, span)), 2)
@@ -32,13 +52,14 @@ def _textbook_term(q: ArrayLike, delta: ArrayLike, n: ArrayLike, span: ArrayLike
 def rademacher(
     inequality: str, setting: Setting, complexity: jax.Array, draws: jax.Array
 ) -> Conclusion:
-    """The `"sharp"` (R5) or `"textbook"` (R4) bound, for a certificate."""
+    """The `"sharp"` (R5), `"pairwise"` (H2) or `"textbook"` (R4) bound, for a certificate."""
     valid = _is_possible(complexity, draws, setting.span)
     setting = setting.requiring((valid, Status.BAD_COMPLEXITY))
-    if inequality == "sharp":
-        confidence = sharp_term(setting.nats, setting.n, jnp.where(valid, draws, 1), setting.span)
-    else:
+    if inequality == "textbook":
         confidence = _textbook_term(setting.q, setting.delta, setting.n, setting.span)
+    else:
+        term = sharp_term if inequality == "sharp" else pairwise_term
+        confidence = term(setting.nats, setting.n, jnp.where(valid, draws, 1), setting.span)
     terms = {"complexity": 2 * jnp.where(valid, complexity, 0), "confidence": confidence}
     return setting.conclude(upper_total(setting.empirical, *terms.values()), terms, "this class")
 
@@ -268,6 +289,7 @@ def textbook_rademacher_oracle(
     draws: ArrayLike = jnp.inf,
     span: ArrayLike = 1.0,
     tolerance: ArrayLike = 0.0,
+    independent: ArrayLike = False,
 ) -> jax.Array:
     """Predict how good the model chosen with `textbook_rademacher_penalty` will be.
 
@@ -283,6 +305,8 @@ def textbook_rademacher_oracle(
         draws: The number B of sign draws behind the penalties; `inf` for R̂ itself.
         span: The length of each class's loss range. M is the largest.
         tolerance: How far the chosen model's penalised loss may be above the least one.
+        independent: Whether the draws are wholly independent. If they are so only in pairs, as
+            those of `rademacher` are, they count as one.
 
     Returns:
         An upper bound on the chosen model's true risk, or infinity if an argument is invalid.
@@ -294,7 +318,11 @@ def textbook_rademacher_oracle(
     """
     expected = jnp.where(as_float(complexities) >= 0, as_float(complexities), jnp.nan)
     penalties = textbook_rademacher_penalty(expected, n=n, q=q, span=span)
-    fewest = jnp.atleast_1d(as_float(draws)).min(-1, keepdims=True)
+    draws = as_float(draws)
+    counted = jnp.where(
+        (as_float(independent) == 1) | (draws == jnp.inf), draws, jnp.minimum(draws, 1)
+    )
+    fewest = jnp.atleast_1d(counted).min(-1, keepdims=True)
     factor = jnp.where(fewest >= 1, 4 * jnp.sqrt(1 + 1 / jnp.maximum(fewest, 0.5)), jnp.nan)
     return best_class(_guarantee(risks, penalties, n, delta, widest(span), tolerance, factor), q)
 
@@ -309,11 +337,13 @@ def rademacher_bound(
     delta: ArrayLike,
     q: ArrayLike = 1.0,
     span: ArrayLike = 1.0,
+    independent: ArrayLike = False,
 ) -> jax.Array:
     """Bound a model's true risk from its training loss and its class's Rademacher complexity.
 
     This is the sharp Rademacher bound (R5): `empirical` + 2 R̂ + M √(2 (1 + 1/B) ln(1/(qδ)) / n).
-    It allows for the error of estimating the complexity from B draws of random signs.
+    It allows for the error of estimating the complexity from B independent draws of random signs.
+    For draws that are independent only in pairs, the last term is up to √2 times as large (H2).
 
     Args:
         empirical: The model's mean loss on the training rows.
@@ -324,13 +354,15 @@ def rademacher_bound(
         delta: The chance that the bound of any model of any class fails.
         q: The class's prior weight.
         span: The length M of the loss's range.
+        independent: Whether the draws are wholly independent. By default they need only be so in
+            pairs, as those of `rademacher` are.
 
     Returns:
         An upper bound on the true risk, or infinity if an argument is invalid.
 
-    >>> print(f"{bj.bounds.rademacher_bound(0.1, 0.02, n=1000, draws=256, delta=0.05, q=0.1):.4f}")
+    >>> print(f"{bj.bounds.rademacher_bound(0.1, 0.02, n=1000, draws=4096, delta=0.05, q=0.1):.4f}")
     0.2431
     """
-    confidence = sharp_term(log_inverse(q) + log_inverse(delta), n, draws, span)
+    confidence = confidence_term(log_inverse(q) + log_inverse(delta), n, draws, span, independent)
     bound = upper_total(empirical, 2 * empirical_complexity, confidence)
     return jnp.where(_is_possible(empirical_complexity, draws, span), bound, jnp.inf)

@@ -54,12 +54,6 @@ _UNSEEN = "The model, the loss and the weight q do not depend on the certifying 
 _FIXED_PRIOR = "The prior and the loss do not depend on the certifying rows."
 _PROPER_WEIGHTS = "The particles are properly weighted for the prior."
 _OWN_DRAWS = "In each pass every row had its own draw from the posterior, made after training."
-_RADEMACHER = (
-    "The model lies in its class; the class, the loss and the weight q do not depend on the "
-    "certifying rows.",
-    "The complexity is an upper bound, or a mean of exact suprema of the centred loss over a "
-    "number of independent sign draws that was fixed in advance.",
-)
 _COUNTING = (
     "The model lies in its class; the class and the weight q do not depend on the certifying rows.",
     "The class labels no set of rows in more ways than its growth function says.",
@@ -84,6 +78,16 @@ def _held_out(title: str, inequality: str) -> Theorem:
     return Theorem(title, partial(tail, inequality), (_UNSEEN,))
 
 
+def _rademacher(title: str, inequality: str, draws: str) -> Theorem:
+    assumptions = (
+        "The model lies in its class; the class, the loss and the weight q do not depend on the "
+        "certifying rows.",
+        "The complexity is an upper bound, or a mean of exact suprema of the centred loss over a "
+        f"number of {draws} sign draws that was fixed in advance.",
+    )
+    return Theorem(title, partial(rademacher, inequality), assumptions)
+
+
 def _measure(title: str, limit: Limit) -> Theorem:
     return Theorem(title, partial(measure, limit), (_UNSEEN,))
 
@@ -93,8 +97,11 @@ _BUILT_IN: Mapping[str, Theorem] = {
     "V3 kl": _held_out("the Chernoff bound", "kl"),
     "V3 binomial": _held_out("the exact binomial tail", "binomial"),
     "V3 betting": _held_out("a mixture of constant bets", "betting"),
-    "R4": Theorem("the textbook Rademacher bound", partial(rademacher, "textbook"), _RADEMACHER),
-    "R5": Theorem("the sharp Rademacher bound", partial(rademacher, "sharp"), _RADEMACHER),
+    "R4": _rademacher("the textbook Rademacher bound", "textbook", "pairwise independent"),
+    "R5": _rademacher("the sharp Rademacher bound", "sharp", "independent"),
+    "H2": _rademacher(
+        "the Rademacher bound for pairwise independent draws", "pairwise", "pairwise independent"
+    ),
     "N1": Theorem("the counting bound", counting, _COUNTING),
     "N2 binomial": Theorem(
         "Occam's razor with the binomial tail", partial(description, "binomial"), _DESCRIPTION
