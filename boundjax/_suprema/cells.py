@@ -56,8 +56,8 @@ def _from_cell_sums(
         )
 
         def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
-            sums_of, error = signed_sums(plan, signs, groups, rows, cell, cells)
-            sums, _ = sums_of(lambda start, size: take(values, start, size).T)
+            sums_of, error = signed_sums(plan, signs, groups, rows, cell=cell, cells=cells)
+            sums, _ = sums_of(lambda start, size: take(values, start, size))
             results = finish(sums.reshape(cells, width, -1))
             error += (1 + error) * accumulated(finish_additions)
             return results, jnp.full(len(results), error)

@@ -79,7 +79,7 @@ def _maximise(
     plan = matrix.plan(signs, groups, rows.count, resources, narrow=True)
 
     def of_groups(groups: jax.Array) -> tuple[jax.Array, ...]:
-        sums_of, error = signed_sums(plan, signs, groups, rows)
+        sums_of, error = signed_sums(plan, signs, groups, rows, row_dimension=1)
 
         def visit(state: tuple, first: jax.Array, _: jax.Array) -> tuple:
             best, winner, mass = state
@@ -119,7 +119,7 @@ def _winners_sums(
     if plan.run and matrix.models <= plan.run:  # A pass over all the models is then the shorter.
 
         def of_runs(own: jax.Array) -> jax.Array:
-            sums_of, _ = signed_sums(plan, signs, own, rows)
+            sums_of, _ = signed_sums(plan, signs, own, rows, row_dimension=1)
             wanted = winners.reshape(-1, WORD).at[own - groups[0]].get(mode="clip").ravel()
 
             def visit(total: jax.Array, first: jax.Array, fresh: jax.Array) -> jax.Array:

@@ -71,7 +71,7 @@ def kernel_suprema(
                     ahead = others[:, None] - own
                     twice = 2 * jnp.where(ahead < 0, ahead + n, ahead)
                     gram = jnp.where((twice == 0) | (twice == n), gram, 2 * gram)
-                    return jnp.where(fresh & (twice <= n), gram, 0).T
+                    return jnp.where(fresh & (twice <= n), gram, 0)
 
                 sums_of, error = signed_sums(plan, signs, groups, rows)
                 sums, masses = sums_of(block)

@@ -12,7 +12,7 @@ from boundjax._numerics.pytrees import Scalar
 from boundjax._numerics.resources import Resources
 from boundjax._numerics.rounding import safe_sqrt
 from boundjax._suprema.driver import Rows, check_request, sharded_jit, spread
-from boundjax._suprema.result import accumulated, as_real, conclude
+from boundjax._suprema.result import accumulated, as_real, conclude, is_real
 from boundjax._suprema.sums import Plan, short_block, signed_sums
 from boundjax._suprema.words import WORD, Signs
 
@@ -68,12 +68,12 @@ def linear_suprema(
             rows.count,
             resources,
             widths=range(features, features + 1),
-            entry_bytes=12,
+            is_stored=is_real(x) and x.dtype.itemsize >= 4,
         )
 
         def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
             sums_of, error = signed_sums(plan, signs, groups, rows)
-            sums, masses = sums_of(lambda start, size: as_real(take(x, start, size)).T)
+            sums, masses = sums_of(lambda start, size: as_real(take(x, start, size)))
             mass = jnp.where(jnp.isfinite(masses).all(), dual_norm(masses, norm), jnp.inf)
             return dual_norm(sums, norm), jnp.full(sums.shape[1], mass * error)
 

@@ -40,14 +40,13 @@ def _tile_sums(
         rows = dataclasses.replace(rows, first=first_row + rows.first, end=first_row + rows.end)
 
         def block(start: jax.Array, size: int) -> jax.Array:
-            values = summable(take(tile, start, size, row_dimension), n)
-            return values if row_dimension == 1 else values.T
+            return summable(take(tile, start, size, row_dimension), n)
 
         width, dtype = tile.shape[1 - row_dimension], summable(tile[:1, :1], n).dtype
         plan = Matrix(None, width, dtype).plan(signs, groups, rows.count, resources, narrow=False)
 
         def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
-            sums_of, error = signed_sums(plan, signs, groups, rows)
+            sums_of, error = signed_sums(plan, signs, groups, rows, row_dimension=row_dimension)
             sums, masses = sums_of(block)
             # All the tiles are added up afterwards, and that rounds too.
             error += (1 + error) * accumulated(math.ceil(n / rows.count))

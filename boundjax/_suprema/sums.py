@@ -23,9 +23,10 @@ from boundjax._suprema.words import WORD, Signs, power_above, power_below, unpac
 _SCATTER, _TRANSFORM = 48, 192
 # A product of fewer multiply-adds than this is over before a table would be set up.
 _WORTH_A_TABLE = 2**22
+_CACHED = 2**18  # A block of so many entries stays in a CPU's cache.
 
 Block = Callable[[jax.Array, int], jax.Array]
-"""`block(start, size)` gives the values of `size` rows, as [width, size]."""
+"""`block(start, size)` gives the values of `size` rows, as a matrix."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Plan:
         cells: int = 1,
         draw_bytes: int = 0,
         narrow: bool = False,
+        is_stored: bool = False,
     ) -> "Plan":
         """This plan for the direct product, or one for the transform if that is faster.
 
@@ -86,8 +88,12 @@ class Plan:
         ):
             return self
         tables = max(1, min(most // buckets, memory // (64 * rows)))
-        size = even_chunk(rows, memory // (2 * entry_bytes * width))
-        return Plan(width, size, tables * run, run, buckets)
+        size = memory // (2 * entry_bytes * width)
+        if is_stored and (draws <= run or rows <= size):
+            size = rows
+        elif not resources._wide:
+            size = min(size, max(_CACHED // width, 256))
+        return Plan(width, even_chunk(rows, size), tables * run, run, buckets)
 
 
 def short_block(rows: int, resources: Resources) -> int:
@@ -100,6 +106,8 @@ def signed_sums(
     signs: Signs,
     groups: jax.Array,
     rows: Rows,
+    *,
+    row_dimension: int = 0,
     cell: jax.Array | None = None,
     cells: int = 1,
 ) -> tuple[Callable[[Block], tuple[jax.Array, jax.Array]], Scalar]:
@@ -109,18 +117,19 @@ def signed_sums(
     column's mass Σ |v|, to which the error is relative. A row adds only to its own `cell`.
     """
     if plan.run:
-        return _in_one_pass(plan, signs, groups, rows, cell, cells)
+        return _in_one_pass(plan, signs, groups, rows, row_dimension, cell, cells)
 
     def sums(block: Block) -> tuple[jax.Array, jax.Array]:
         def term(start: jax.Array, numbers: jax.Array, counted: jax.Array) -> tuple:
             values, words = block(start, plan.rows), signs.words(numbers, groups)
+            masses, values = _masses(values, row_dimension), values if row_dimension else values.T
             if cell is None:
                 values = jnp.where(counted, values, jnp.zeros((), values.dtype))
-                return products.product(values, words), _masses(values)
+                return products.product(values, words), masses
             terms = values.T[:, :, None] * unpack_signs(words, values.dtype)[:, None]
             own = jnp.where(counted, take(cell, start, plan.rows), -1)
             totals = jax.ops.segment_sum(terms, own, cells)
-            return totals.reshape(-1, totals.shape[-1]), _masses(values)
+            return totals.reshape(-1, totals.shape[-1]), masses
 
         return rows.sum(term, plan.rows)
 
@@ -128,7 +137,13 @@ def signed_sums(
 
 
 def _in_one_pass(
-    plan: Plan, signs: Signs, groups: jax.Array, rows: Rows, cell: jax.Array | None, cells: int
+    plan: Plan,
+    signs: Signs,
+    groups: jax.Array,
+    rows: Rows,
+    row_dimension: int,
+    cell: jax.Array | None,
+    cells: int,
 ) -> tuple[Callable[[Block], tuple[jax.Array, jax.Array]], Scalar]:
     # A bucket has two slots, for the rows whose first sign is minus and plus.
     numbers, firsts = rows.numbers(0, rows.count), WORD * groups[:: plan.run // WORD]
@@ -144,7 +159,7 @@ def _in_one_pass(
 
         def add_block(state: tuple, start: jax.Array, fresh: jax.Array) -> tuple:
             values = block(start, plan.rows)
-            updates = values.T.astype(state[0].dtype)
+            updates = (values.T if row_dimension else values).astype(state[0].dtype)
 
             def add(table: jax.Array, slots: jax.Array) -> tuple[jax.Array, None]:
                 return table.at[slots].add(updates, **_AS_GIVEN), None
@@ -152,10 +167,10 @@ def _in_one_pass(
             own = take(slots, start, plan.rows, axis=1)
             own = jnp.where(fresh & take(kept, start, plan.rows), own, count * cells)
             table = jax.lax.scan(add, state[0], own, unroll=tables == 1)[0]
-            return table, state[1] + _masses(values)
+            return table, state[1] + _masses(values, row_dimension)
 
         like = block.eval_shape(jnp.int32(0), plan.rows)
-        width, dtype = like.shape[0], like.dtype if is_real(like) else jnp.int32
+        width, dtype = like.shape[1 - row_dimension], like.dtype if is_real(like) else jnp.int32
         empty = (
             jnp.zeros((count * cells, width), dtype),
             jnp.zeros(width, jnp.result_type(dtype, jnp.float32)),
@@ -174,10 +189,10 @@ def _in_one_pass(
 _AS_GIVEN: dict[str, PyTree] = {"mode": "drop", "wrap_negative_indices": False}
 
 
-def _masses(values: jax.Array) -> jax.Array:
+def _masses(values: jax.Array, row_dimension: int) -> jax.Array:
     if not is_real(values):
-        return jnp.zeros(len(values), jnp.float32)
-    return jnp.abs(jax.lax.stop_gradient(values)).sum(axis=1)
+        return jnp.zeros(values.shape[1 - row_dimension], jnp.float32)
+    return jnp.abs(jax.lax.stop_gradient(values)).sum(axis=row_dimension)
 
 
 def walsh_hadamard(tables: jax.Array) -> jax.Array:
@@ -194,4 +209,4 @@ def walsh_hadamard(tables: jax.Array) -> jax.Array:
 
     steps, odd = divmod(buckets.bit_length() - 1, 2)
     tables = butterflies(1, tables) if odd else tables
-    return jax.lax.fori_loop(0, steps, lambda _, tables: butterflies(2, tables), tables)
+    return jax.lax.fori_loop(0, steps, lambda _, tables: butterflies(2, tables), tables, unroll=2)
