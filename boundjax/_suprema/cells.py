@@ -12,11 +12,10 @@ from boundjax._numerics.resources import Resources
 from boundjax._numerics.rounding import upper_sum
 from boundjax._suprema.driver import Rows, check_request, map_groups, sharded_jit, spread
 from boundjax._suprema.result import accumulated, all_finite, as_real, conclude
-from boundjax._suprema.sums import Plan, short_block, signed_sums
+from boundjax._suprema.sums import Plan, one_pass_plan, short_block, signed_sums
 from boundjax._suprema.words import WORD, Signs, unpack_signs
 
 _BYTES_SIDE_BY_SIDE = 64
-_SCATTER_COST = 16  # That of adding one signed value into its cell, in multiply-adds.
 
 
 def _from_cell_sums(
@@ -44,16 +43,16 @@ def _from_cell_sums(
         size = even_chunk(rows.count, min(most_rows, resources.memory // (64 * WORD * width)))
         draw_bytes = 32 * width * (size + cells) + finish_bytes
         most_draws = min(4096 if resources._wide else 256, resources.memory // draw_bytes)
-        plan = Plan(width, size, most_draws).or_in_one_pass(
+        plan = one_pass_plan(
             signs,
             groups,
-            rows.count,
+            values.shape,
             resources,
-            widths=range(width, width + 1),
-            cost=_SCATTER_COST,
+            break_even=4,
             cells=cells,
             draw_bytes=finish_bytes,
         )
+        plan = plan or Plan(width, size, most_draws)
 
         def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
             sums_of, error = signed_sums(plan, signs, groups, rows, cell=cell, cells=cells)

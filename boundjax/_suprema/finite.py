@@ -17,11 +17,13 @@ from boundjax._numerics.rounding import with_gradient_of
 from boundjax._suprema.driver import Rows, check_request, map_groups, sharded_jit, spread
 from boundjax._suprema.products import MAX_INT8_ROWS
 from boundjax._suprema.result import accumulated, all_finite, as_real, conclude, everywhere, is_real
-from boundjax._suprema.sums import Plan, short_block, signed_sums
+from boundjax._suprema.sums import Plan, one_pass_plan, short_block, signed_sums, widest_table
 from boundjax._suprema.words import WORD, Signs, unpack_signs
 
 _WORTH_COUNTING = 2**28
-_COUNTING_COST = 1 / 8  # That of counting a bit, in multiply-adds.
+_MOST_COUNTED = 512  # With so many draws in a table, one pass over floats is as fast.
+# A CPU transposes a strip of so many models several times as fast as a wider one.
+_STRIP = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,47 +38,42 @@ class Matrix:
     models: int
     dtype: jnp.dtype
     entry_bytes: int = 16  # The scratch that one entry of a block needs.
+    is_computed: bool = False
 
-    def plan(
-        self, signs: Signs, groups: jax.Array, rows: int, resources: Resources, *, narrow: bool
-    ) -> Plan:
-        """How many models, rows and draws a step has. `narrow` steps in one pass suit a CPU."""
-        memory, is_exact = resources.memory, not is_real(self)
-        side = math.isqrt(memory // 64)
-        if resources._wide:
-            # The signs get a quarter of the memory, and the values a half.
-            draws, most = min(side, 4096), MAX_INT8_ROWS - WORD
-            most = most if is_exact else short_block(rows, resources)
-            size = even_chunk(
-                rows, min(most, memory // (4 * self.dtype.itemsize * max(draws, WORD)))
-            )
-            size = min(rows, size + -size % WORD)
-            models = even_chunk(self.models, min(side, memory // (2 * self.entry_bytes * size)))
-        else:
-            size = even_chunk(
-                rows, min(8192 if is_exact else short_block(rows, resources), 4 * side)
-            )
-            size = min(rows, size + -size % WORD)
-            models = even_chunk(self.models, min(side, memory // (3 * self.entry_bytes * size)))
-            draws = min(side, memory // (24 * size))
-        plan = Plan(models, size, draws).or_in_one_pass(
-            signs,
-            groups,
-            rows,
-            resources,
-            widths=range(1, self.models + 1),
-            entry_bytes=self.entry_bytes + 4 * is_exact,
-            cost=_COUNTING_COST if self.dtype == bool else 1,
-            narrow=narrow,
+    def in_one_pass(
+        self, signs: Signs, groups: jax.Array, rows: int, resources: Resources, most: int
+    ) -> Plan | None:
+        """A plan for one pass over at `most` so many models at a time, if that is the faster."""
+        shape = rows, even_chunk(self.models, most)
+        # Counting bits is quick, and computed values take longer to transpose than stored ones.
+        break_even = 128 if self.dtype == bool else 160 if self.is_computed else 40
+        return one_pass_plan(
+            signs, groups, shape, resources, break_even=break_even, entry_bytes=self.entry_bytes
         )
-        return plan
+
+    def direct(self, rows: int, resources: Resources) -> Plan:
+        """A plan for the direct product."""
+        memory, side = resources.memory, math.isqrt(resources.memory // 64)
+        if is_real(self):
+            most = min(short_block(rows, resources), 4 * side)
+        elif resources._wide:  # The signs get a quarter of the memory, at a byte each.
+            most = min(MAX_INT8_ROWS - WORD, memory // (4 * max(min(side, 4096), WORD)))
+        else:
+            most = min(8192, 4 * side)
+        size = even_chunk(rows, most)
+        size = min(rows, size + -size % WORD)
+        models = even_chunk(self.models, min(side, memory // (3 * self.entry_bytes * size)))
+        sign_bytes = 4 if resources._wide and not is_real(self) else 24
+        return Plan(models, size, min(side, memory // (sign_bytes * size)))
 
 
 def _maximise(
     matrix: Matrix, signs: Signs, groups: jax.Array, rows: Rows, resources: Resources
 ) -> tuple[jax.Array, ...]:
     """For each draw: the largest signed sum, the model that has it, and a bound on its error."""
-    plan = matrix.plan(signs, groups, rows.count, resources, narrow=True)
+    most = widest_table(signs, groups, resources) if resources._wide else _STRIP
+    plan = matrix.in_one_pass(signs, groups, rows.count, resources, most)
+    plan = plan or matrix.direct(rows.count, resources)
 
     def of_groups(groups: jax.Array) -> tuple[jax.Array, ...]:
         sums_of, error = signed_sums(plan, signs, groups, rows, row_dimension=1)
@@ -115,8 +112,9 @@ def _winners_sums(
     resources: Resources,
 ) -> jax.Array:
     """Each draw's signed sum at its own maximiser, which has the supremum's gradient (Danskin)."""
-    plan = matrix.plan(signs, groups, rows.count, resources, narrow=False)
-    if plan.run and matrix.models <= plan.run:  # A pass over all the models is then the shorter.
+    widest = widest_table(signs, groups, resources)
+    plan = matrix.in_one_pass(signs, groups, rows.count, resources, widest)
+    if plan and matrix.models <= plan.run:  # A pass over all the models is then the shorter.
 
         def of_runs(own: jax.Array) -> jax.Array:
             sums_of, _ = signed_sums(plan, signs, own, rows, row_dimension=1)
@@ -167,7 +165,7 @@ def _model_matrix(losses: Partial, models: PyTree, data: PyTree, centre: Scalar)
     if dtype not in (jnp.dtype(bool), jnp.dtype("float64")):
         dtype = jnp.dtype("float32")
     entry_bytes = 16 + 2 * math.ceil(largest_array(traced.jaxpr) / probe)
-    return Matrix(block, len(jax.tree.leaves(models)[0]), dtype, entry_bytes)
+    return Matrix(block, len(jax.tree.leaves(models)[0]), dtype, entry_bytes, is_computed=True)
 
 
 @sharded_jit()
@@ -285,7 +283,7 @@ def matrix_suprema(
     # it would stall a GPU.
     may_count = values.dtype != bool and values.size * draws >= _WORTH_COUNTING
     signs = Signs.of(key, n, draws, resources)
-    may_count &= _COUNTING_COST * min(draws, signs.table) < 48
+    may_count &= min(draws, signs.table) < _MOST_COUNTED
     shared = signs, _two_levels(jax.lax.stop_gradient(values)) if may_count else None
     sums, error = spread(
         work, shared, values, row_dimension=1, in_runs=True, draws=draws, resources=resources

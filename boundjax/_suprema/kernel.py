@@ -13,7 +13,7 @@ from boundjax._numerics.resources import Resources
 from boundjax._numerics.rounding import safe_sqrt
 from boundjax._suprema.driver import Rows, check_request, sharded_jit, spread
 from boundjax._suprema.result import accumulated, all_finite, as_real, conclude
-from boundjax._suprema.sums import Plan, signed_sums
+from boundjax._suprema.sums import Plan, one_pass_plan, signed_sums
 from boundjax._suprema.words import WORD, Signs, unpack_signs
 
 # On a CPU, the tables for this many rows of K stay in the cache.
@@ -52,14 +52,10 @@ def kernel_suprema(
 
         most_draws = min(4096 if resources._wide else 2048, resources.memory // (64 * side))
         strip = side if resources._wide else min(side, _STRIP)
-        plan = Plan(side, even_chunk(reach(side), side), most_draws).or_in_one_pass(
-            signs,
-            groups,
-            reach(strip),
-            resources,
-            widths=range(strip, strip + 1),
-            entry_bytes=entry_bytes,
+        plan = one_pass_plan(
+            signs, groups, (reach(strip), strip), resources, break_even=40, entry_bytes=entry_bytes
         )
+        plan = plan or Plan(side, even_chunk(reach(side), side), most_draws)
 
         def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
             def add_strip(state: tuple, top: jax.Array, fresh: jax.Array) -> tuple:

@@ -13,7 +13,7 @@ from boundjax._numerics.resources import Resources
 from boundjax._numerics.rounding import safe_sqrt
 from boundjax._suprema.driver import Rows, check_request, sharded_jit, spread
 from boundjax._suprema.result import accumulated, as_real, conclude, is_real
-from boundjax._suprema.sums import Plan, short_block, signed_sums
+from boundjax._suprema.sums import Plan, one_pass_plan, short_block, signed_sums
 from boundjax._suprema.words import WORD, Signs
 
 
@@ -62,14 +62,9 @@ def linear_suprema(
             rows.count, min(short_block(n, resources), entries // max(features, WORD))
         )
         most_draws = min(4096 if resources._wide else 1024, entries // max(features, size))
-        plan = Plan(features, size, most_draws).or_in_one_pass(
-            signs,
-            groups,
-            rows.count,
-            resources,
-            widths=range(features, features + 1),
-            is_stored=is_real(x) and x.dtype.itemsize >= 4,
-        )
+        is_stored = is_real(x) and x.dtype.itemsize >= 4
+        plan = one_pass_plan(signs, groups, x.shape, resources, break_even=20, is_stored=is_stored)
+        plan = plan or Plan(features, size, most_draws)
 
         def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
             sums_of, error = signed_sums(plan, signs, groups, rows)

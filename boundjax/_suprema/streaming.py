@@ -43,7 +43,9 @@ def _tile_sums(
             return summable(take(tile, start, size, row_dimension), n)
 
         width, dtype = tile.shape[1 - row_dimension], summable(tile[:1, :1], n).dtype
-        plan = Matrix(None, width, dtype).plan(signs, groups, rows.count, resources, narrow=False)
+        matrix = Matrix(lambda _, start, size: block(start, size), width, dtype)
+        plan = matrix.in_one_pass(signs, groups, rows.count, resources, width)
+        plan = plan or matrix.direct(rows.count, resources)
 
         def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
             sums_of, error = signed_sums(plan, signs, groups, rows, row_dimension=row_dimension)

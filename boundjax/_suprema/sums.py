@@ -19,11 +19,14 @@ from boundjax._suprema.driver import Rows, map_groups
 from boundjax._suprema.result import accumulated, is_real
 from boundjax._suprema.words import WORD, Signs, power_above, power_below, unpack_signs
 
-# What a CPU takes to add a value into a bucket, and to transform a bucket, in multiply-adds.
-_SCATTER, _TRANSFORM = 48, 192
+# These were measured on a CPU. Transforming a bucket costs as much as adding so many rows to it.
+_BUCKET_COST = 4
 # A product of fewer multiply-adds than this is over before a table would be set up.
 _WORTH_A_TABLE = 2**22
-_CACHED = 2**18  # A block of so many entries stays in a CPU's cache.
+# A block of so many entries stays in the cache.
+_CACHED = 2**18
+_BUCKET_BYTES = 64
+_AS_GIVEN: dict[str, PyTree] = {"mode": "drop", "wrap_negative_indices": False}
 
 Block = Callable[[jax.Array, int], jax.Array]
 """`block(start, size)` gives the values of `size` rows, as a matrix."""
@@ -50,50 +53,45 @@ class Plan:
         results = map_chunks(lambda runs: function(runs.ravel()), runs, self.draws // self.run)
         return jax.tree.map(lambda result: result[: WORD * len(groups)], results)
 
-    def or_in_one_pass(
-        self,
-        signs: Signs,
-        groups: jax.Array,
-        rows: int,
-        resources: Resources,
-        *,
-        widths: range,
-        entry_bytes: int = 16,
-        cost: float = 1,
-        cells: int = 1,
-        draw_bytes: int = 0,
-        narrow: bool = False,
-        is_stored: bool = False,
-    ) -> "Plan":
-        """This plan for the direct product, or one for the transform if that is faster.
 
-        A step's width is one of `widths`, and an entry of its block takes `entry_bytes`. In the
-        direct product, an entry and a draw `cost` so many multiply-adds.
-        """
-        memory, draws = resources.memory, WORD * len(groups)
-        run = min(signs.table, power_above(draws))
-        # The tables get half the memory, with their copies in a backward pass.
-        width = even_chunk(widths[-1], max(widths[0], memory // (96 * cells * run)))
-        if narrow and not resources._wide:
-            width = min(widths[-1], 8)
-        most = memory // (96 * cells * width + 2 * draw_bytes)
-        run = min(run, power_below(most))
-        # Spare buckets keep each one's sum short, and so its rounding small.
-        buckets = max(run, power_below(min(rows // 1024, math.isqrt(rows), most)))
-        direct = cost * rows * run
-        if (
-            run < WORD
-            or direct < _SCATTER * rows + _TRANSFORM * cells * buckets
-            or cost * rows * draws * max(widths[-1], WORD) < _WORTH_A_TABLE
-        ):
-            return self
-        tables = max(1, min(most // buckets, memory // (64 * rows)))
-        size = memory // (2 * entry_bytes * width)
-        if is_stored and (draws <= run or rows <= size):
-            size = rows
-        elif not resources._wide:
-            size = min(size, max(_CACHED // width, 256))
-        return Plan(width, even_chunk(rows, size), tables * run, run, buckets)
+def one_pass_plan(
+    signs: Signs,
+    groups: jax.Array,
+    shape: tuple[int, int],
+    resources: Resources,
+    *,
+    break_even: int,
+    entry_bytes: int = 16,
+    cells: int = 1,
+    draw_bytes: int = 0,
+    is_stored: bool = False,
+) -> Plan | None:
+    """A plan for one pass over a matrix [rows, width], or `None` if the direct product is faster.
+
+    Adding a row into its bucket costs as much as `break_even` draws of that product. An entry of a
+    block takes `entry_bytes`, except that a matrix which `is_stored` can be read whole for free.
+    """
+    (rows, width), draws, memory = shape, WORD * len(groups), resources.memory
+    # The tables get half the memory, with their copies in a backward pass.
+    most = memory // (_BUCKET_BYTES * cells * width + 2 * draw_bytes)
+    run = min(signs.table, power_above(draws), power_below(most))
+    # Spare buckets keep each one's sum short, and so its rounding small.
+    buckets = max(run, power_below(min(rows // 1024, math.isqrt(rows), most)))
+    is_faster = rows * run >= break_even * (rows + _BUCKET_COST * cells * buckets)
+    if run < WORD or not is_faster or rows * draws * max(width, WORD) < _WORTH_A_TABLE:
+        return None
+    tables = max(1, min(most // buckets, memory // (64 * rows)))
+    size = memory // (2 * entry_bytes * width)
+    if is_stored and (draws <= run or rows <= size):
+        size = rows
+    elif not resources._wide:
+        size = min(size, max(_CACHED // width, 256))
+    return Plan(width, even_chunk(rows, size), tables * run, run, buckets)
+
+
+def widest_table(signs: Signs, groups: jax.Array, resources: Resources) -> int:
+    """The most columns for which a whole table fits in memory."""
+    return resources.memory // (_BUCKET_BYTES * min(signs.table, power_above(WORD * len(groups))))
 
 
 def short_block(rows: int, resources: Resources) -> int:
@@ -184,9 +182,6 @@ def _in_one_pass(
     slack = 1 + accumulated(plan.rows + rows.additions(plan.rows))
     roundings = rows.joined(fullest) + rows.additions(rows.count) + plan.buckets.bit_length() + 2
     return sums, slack * accumulated(roundings)
-
-
-_AS_GIVEN: dict[str, PyTree] = {"mode": "drop", "wrap_negative_indices": False}
 
 
 def _masses(values: jax.Array, row_dimension: int) -> jax.Array:

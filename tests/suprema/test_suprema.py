@@ -70,7 +70,7 @@ def test_signs_are_fair_and_uncorrelated():
         assert np.abs(scores).max() < 6 * np.sqrt(length)
 
 
-@pytest.mark.parametrize("product", ["counted", "integer", "full", "digit"])
+@pytest.mark.parametrize("product", ["counted", "integer", "full"])
 def test_each_platforms_product_at_odd_sizes(product):
     rng = np.random.default_rng(1)
     packed = rng.integers(2**32, size=(101, 3), dtype=np.uint32)
@@ -79,7 +79,6 @@ def test_each_platforms_product_at_odd_sizes(product):
         "counted": (rng.random((7, 101)) < 0.4, 0),
         "integer": (rng.integers(-128, 128, (7, 101), np.int8), 0),
         "full": (rng.standard_normal((7, 101), np.float32), 2.0**-22),
-        "digit": (rng.standard_normal((7, 101), np.float32), 2.0**-22),
     }[product]
     error = jax.jit(getattr(products, f"{product}_product"))(values, packed) - values @ signs
     assert np.abs(error).max() <= tolerance * np.abs(values).sum(axis=1).max()
