@@ -48,7 +48,7 @@ def _from_cell_sums(
             groups,
             values.shape,
             resources,
-            break_even=4,
+            break_even=8,
             cells=cells,
             draw_bytes=finish_bytes,
         )

@@ -1,4 +1,8 @@
-"""Suprema over a kernel's ball, radius √(σᵀKσ) / n, from half the entries of K."""
+"""Suprema over a kernel's ball, radius √(σᵀKσ) / n, from half the blocks of K.
+
+K is symmetric. So the rows are cut into an odd number of strips, which are laid round a circle, and
+each strip meets only itself and the half of the others that follow it.
+"""
 
 import math
 
@@ -7,7 +11,7 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 
 from boundjax._contracts.complexity import Complexity
-from boundjax._numerics.chunks import even_chunk, fold_blocks, take
+from boundjax._numerics.chunks import fold_blocks
 from boundjax._numerics.pytrees import Scalar
 from boundjax._numerics.resources import Resources
 from boundjax._numerics.rounding import safe_sqrt
@@ -18,6 +22,14 @@ from boundjax._suprema.words import WORD, Signs, unpack_signs
 
 # On a CPU, the tables for this many rows of K stay in the cache.
 _STRIP = 64
+
+
+def _strips(n: int, most: int) -> tuple[int, int, int]:
+    """The number of strips, their width of at most `most` rows, and the rows that each meets."""
+    count = math.ceil(n / most) | 1
+    width = math.ceil(n / count)
+    width = width if count == 1 else min(most, width + -width % 16)
+    return count, width, (count + 1) // 2 * width
 
 
 @sharded_jit()
@@ -38,46 +50,42 @@ def kernel_suprema(
     check_request(n, draws, resources)
     # A kernel may well make every difference of two rows before it sums over the features.
     entry_bytes = 64 + 8 * math.prod(x.shape[1:])
-    side = even_chunk(
-        n, min(4096 if resources._wide else 512, math.isqrt(resources.memory // (2 * entry_bytes)))
+    side = max(
+        1, min(4096 if resources._wide else 512, math.isqrt(resources.memory // (2 * entry_bytes)))
     )
 
     def work(groups: jax.Array, shared: tuple) -> tuple[jax.Array, jax.Array]:
         signs, kernel, x = shared
         dtype = as_real(kernel(x[:1], x[:1])).dtype
-
-        def reach(width: int) -> int:
-            """K is symmetric, so a row needs only the half that follows it, round a circle."""
-            return min(n, width + n // 2)
-
-        most_draws = min(4096 if resources._wide else 2048, resources.memory // (64 * side))
-        strip = side if resources._wide else min(side, _STRIP)
+        strips, width, reach = _strips(n, side if resources._wide else min(side, _STRIP))
         plan = one_pass_plan(
-            signs, groups, (reach(strip), strip), resources, break_even=40, entry_bytes=entry_bytes
+            signs, groups, (reach, width), resources, break_even=24, entry_bytes=entry_bytes
         )
-        plan = plan or Plan(side, even_chunk(reach(side), side), most_draws)
+        if plan is None:
+            strips, width, reach = _strips(n, side)
+            most_draws = min(4096 if resources._wide else 2048, resources.memory // (64 * width))
+            plan = Plan(width, width, most_draws)
 
         def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
-            def add_strip(state: tuple, top: jax.Array, fresh: jax.Array) -> tuple:
-                rows, own = Rows(reach(plan.width), top, n, period=n), top + jnp.arange(plan.width)
+            def add_strip(state: tuple, top: jax.Array, _: jax.Array) -> tuple:
+                rows, own = Rows(reach, top, n, period=strips * width), top + jnp.arange(width)
 
                 def block(start: jax.Array, size: int) -> jax.Array:
                     others = rows.numbers(start, size)
-                    gram = as_real(kernel(x[others], take(x, top, plan.width)))
-                    ahead = others[:, None] - own
-                    twice = 2 * jnp.where(ahead < 0, ahead + n, ahead)
-                    gram = jnp.where((twice == 0) | (twice == n), gram, 2 * gram)
-                    return jnp.where(fresh & (twice <= n), gram, 0)
+                    gram = as_real(kernel(*(x.at[at].get(mode="clip") for at in (others, own))))
+                    is_own = start + jnp.arange(size)[:, None] < width
+                    return jnp.where(own < n, jnp.where(is_own, gram, 2 * gram), 0)
 
                 sums_of, error = signed_sums(plan, signs, groups, rows)
                 sums, masses = sums_of(block)
-                additions = plan.width + math.ceil(n / plan.width)
-                error = error * masses.sum() + accumulated(additions) * jnp.abs(sums).sum(axis=0)
+                error = error * masses.sum() + accumulated(width + strips) * jnp.abs(sums).sum(
+                    axis=0
+                )
                 square = (sums * unpack_signs(signs.words(own, groups), dtype)).sum(axis=0)
                 return state[0] + square, state[1] + jax.lax.stop_gradient(error)
 
             zeros = jnp.zeros(WORD * len(groups), dtype)
-            return fold_blocks(add_strip, (zeros, zeros), n, plan.width)
+            return fold_blocks(add_strip, (zeros, zeros), strips * width, width)
 
         return plan.map(of_groups, groups)
 
