@@ -31,3 +31,13 @@ def assert_just_above(value, exact, rtol=2e-5, atol=1e-9):
     assert np.isfinite(exact).all()
     assert (value >= exact).all(), f"too low by {np.max(exact - value):g}"
     np.testing.assert_allclose(value, exact, rtol=rtol, atol=atol)
+
+
+def pairwise(level, draws):
+    """H2's last term, over M/√n, with the library's share of the level for Chebyshev."""
+    nats = -np.log(level)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        odds = np.cbrt(nats / (2 * draws * level))
+        eta = level * odds / (1 + odds)
+        sampling = np.where(draws < np.inf, 1 / np.sqrt(draws * eta), 0)
+    return np.minimum(2 * np.sqrt(nats), np.sqrt(2 * np.log((1 + odds) / level)) + sampling)

@@ -43,7 +43,8 @@ BUILDERS = {
     "V3 kl": holdout("kl"),
     "V3 binomial": holdout("binomial"),
     "V3 betting": holdout("betting"),
-    "R5": rademacher(),
+    "R5": rademacher(independent=True),
+    "H2": rademacher(),
     "R4": rademacher(inequality="textbook"),
     "G2": given(bounds.pac_bayes_certificate, "kl", *COMMON),
     "G3": given(bounds.pac_bayes_certificate, "kl", *COMMON, theorem="G3"),
@@ -107,6 +108,8 @@ def unit_formula(theorem, a):
             )
         case "R5":
             return fit + sqrt(-2 * (1 + 1 / a["draws"]) * log(level) / n)
+        case "H2":
+            return fit + exact.pairwise(level, a["draws"]) / sqrt(n)
         case "R4":
             return fit + 3 * (sqrt(log(2 / a["q"])) + sqrt(-log(delta))) / sqrt(2 * n)
         case "G4":

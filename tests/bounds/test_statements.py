@@ -31,7 +31,15 @@ def particles(a):
 
 
 def sharp(a):
-    return a.span * sqrt(2 * (1 + 1 / a.draws) * log(1 / (a.q * a.delta)))
+    if a.independent:
+        return a.span * sqrt(2 * (1 + 1 / a.draws) * log(1 / (a.q * a.delta)))
+    return a.span * exact.pairwise(a.q * a.delta, a.draws)
+
+
+def sampled_ball(a):
+    one = -2 * log(a.delta)
+    share = one / a.draws if a.independent else min(one, 1 / (a.draws * a.delta))
+    return a.sampled + a.radius / a.n * sqrt(share * a.squared_norms)
 
 
 FORMULAS = {
@@ -90,7 +98,7 @@ FORMULAS = {
     "textbook_rademacher_oracle": lambda a: (
         min(a.risks + 2 * a.complexities + 3 * a.span * root(log(2 / a.q), a.n))
         + a.tolerance
-        + 4 * sqrt(1 + 1 / a.draws) * max(a.span) * root(log(2 / a.delta), a.n)
+        + 4 * sqrt(1 + 1 / a.draws**a.independent) * max(a.span) * root(log(2 / a.delta), a.n)
     ),
     "rademacher_bound": lambda a: a.empirical + 2 * a.empirical_complexity + sharp(a) / sqrt(a.n),
     "textbook_vc_complexity": lambda a: 16 * sqrt(a.dimension / a.n),
@@ -100,9 +108,7 @@ FORMULAS = {
         else 0.5
     ),
     "ball_complexity": lambda a: a.radius * sqrt(a.squared_norms) / a.n,
-    "sampled_ball_complexity": lambda a: (
-        a.sampled + a.radius / a.n * sqrt(-2 * log(a.delta) * a.squared_norms / a.draws)
-    ),
+    "sampled_ball_complexity": sampled_ball,
     "contraction": lambda a: a.lipschitz * a.complexity,
     "vector_contraction": lambda a: sqrt(2) * a.lipschitz * a.complexity,
     "layer_peeling_complexity": lambda a: (
@@ -121,7 +127,9 @@ FORMULAS = {
         ).sum()
     ),
     "rows_for_rademacher_gap": lambda a: ((2 * a.constant + sharp(a)) / a.gap) ** 2,
-    "draws_for_error": lambda a: -(a.span**2) * log(a.delta) / (2 * a.n * a.error**2),
+    "draws_for_error": lambda a: (
+        (a.span / a.error) ** 2 / a.n * (-log(a.delta) / 2 if a.independent else 1 / (4 * a.delta))
+    ),
 }
 
 # Each argument is drawn between two powers of ten.
@@ -151,6 +159,11 @@ def draw(name):
     for key in inspect.signature(getattr(bounds, name)).parameters:
         shape = (CASES, CLASSES) if key in lists else (CASES,)
         arguments[key] = 10 ** rng.uniform(*EXPONENTS.get(key, (-5, -0.3)), shape)
+    if "independent" in arguments:
+        arguments["independent"] = np.arange(CASES) % 2.0
+        arguments["delta"][::4] = 10 ** rng.uniform(-2, -0.3, CASES // 4)
+        if "q" in arguments:  # Only at such levels do pairwise independent draws beat one draw.
+            arguments["q"][::4] = 0.3
     if "log_prior_weights" in arguments:
         arguments["log_prior_weights"] = 5 - arguments["log_prior_weights"]
     return arguments
@@ -159,6 +172,7 @@ def draw(name):
 class Case:
     def __init__(self, arguments, index):
         vars(self).update({key: values[index] for key, values in arguments.items()})
+        self.independent = round(getattr(self, "independent", 0))
 
 
 @pytest.mark.parametrize("name", FORMULAS)

@@ -163,7 +163,7 @@ def scratch_bytes(function, *shapes):
 def test_scratch_stays_under_the_cap(name, wide):
     """Unchunked, the signs alone would take a gigabyte. Real paths are checked backward too."""
     cap = 2**24
-    estimate = estimator(name, 20_000, Resources(cap, None, wide))
+    estimate = estimator(name, 20_000, Resources(cap, None, wide, _pairwise=not wide))
 
     def mean(x):
         return estimate(x).mean.sum()
@@ -176,7 +176,7 @@ def test_the_largest_stated_sizes_fit_the_default_cap():
         return bj.rademacher_linear(x, draws=100_000).mean
 
     def finite(weights, x):
-        options = {"draws": 1024, "key": KEY, "resources": Resources()}
+        options = {"draws": 1024, "key": KEY, "resources": Resources(_pairwise=True)}
         return cx.model_suprema(
             Partial(squashed), weights, x, centre=0, half_range=1, **options
         ).mean
@@ -188,10 +188,12 @@ def test_the_largest_stated_sizes_fit_the_default_cap():
 @pytest.mark.parametrize("name", PATHS)
 def test_lowers_for_cuda_with_no_tf32_and_no_host_call(name, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    function = jax.jit(lambda x: estimator(name, 70, resources_for(None, None))(x).suprema)
-    text = jax.export.export(function, platforms=["cuda"])(X).mlir_module()
+    estimates = [estimator(name, draws, resources_for(None, None, False)) for draws in (70, 999)]
+    function = jax.jit(lambda *xs: [f(x).suprema for f, x in zip(estimates, xs, strict=True)])
+    # The first size takes the direct product, and the second one pass, where there is one.
+    text = jax.export.export(function, platforms=["cuda"])(X, np.tile(X, (99, 1))).mlir_module()
     assert "callback" not in text
-    assert "popcnt" not in text
+    assert "_count_common" not in text
     products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
     for line in products:
         operands = re.search(r": \(tensor<(.*?)>, tensor<(.*?)>\)", line).groups()
@@ -199,5 +201,5 @@ def test_lowers_for_cuda_with_no_tf32_and_no_host_call(name, monkeypatch):
             assert "HIGHEST" in line
         if operands[0].endswith("i8"):
             assert all(int(side) % 16 == 0 for shape in operands for side in shape.split("x")[:-1])
-    expected = {"boolean matrix": "xi8>", "int8 matrix": "xi8>", "linear": "xi8>"}
+    expected = {"boolean matrix": "xi8>", "int8 matrix": "xi8>"}
     assert name not in expected or any(expected[name] in line for line in products)

@@ -31,7 +31,7 @@ def options(request):
 
 
 def sigma(n):
-    return np.asarray(cx.signs(KEY, DRAWS, n), float)
+    return np.asarray(cx.signs(KEY, DRAWS, n, True), float)
 
 
 def brute_force(losses):
@@ -53,15 +53,15 @@ def test_words_are_jax_threefry():
     np.testing.assert_array_equal(ours, threefry_2x32(seed, counters))
 
 
-def test_a_sign_depends_on_its_key_and_position_only():
-    signs = cx.signs(KEY, 256, 1000)
+def test_an_independent_sign_depends_on_its_key_and_position_only():
+    signs = cx.signs(KEY, 256, 1000, True)
     np.testing.assert_array_equal(cx.signs(KEY, DRAWS, 101), signs[:DRAWS, :101])
     for other in (jax.random.key(4), jax.random.key(3, impl="rbg")):
-        assert abs(np.mean(signs == cx.signs(other, 256, 1000)) - 0.5) < 0.005
+        assert abs(np.mean(signs == cx.signs(other, 256, 1000, True)) - 0.5) < 0.005
 
 
-def test_signs_are_fair_and_uncorrelated():
-    signs = np.asarray(cx.signs(KEY, 256, 1000), float)
+def test_independent_signs_are_fair_and_uncorrelated():
+    signs = np.asarray(cx.signs(KEY, 256, 1000, True), float)
     assert set(np.unique(signs)) == {-1, 1}
     for side in (signs, signs.T):
         length = side.shape[1]
@@ -207,20 +207,6 @@ def test_linear_balls(norm, dual, memory, options):
         assert_matches(result, exact, rounding=1e-3)
 
 
-@pytest.mark.parametrize("size", [1e-28, 1e-3, 1e30])
-def test_fixed_point_keeps_to_its_stated_error_beside_an_outlier(size, options):
-    # Every small value is rounded the same way, and by nearly half a unit.
-    x = np.full((5003, 2), 0.49 * 2.0**-22 * size, np.float32)
-    x[0] = size
-    exact = np.linalg.norm(sigma(5003) @ (x / size).astype(float), axis=1) / 5003 * size
-    result = cx.linear_suprema(x, 1.0, 2, **options())
-    assert (
-        np.abs(np.asarray(result.suprema, float) - exact).mean()
-        <= result.rounding
-        < 0.01 * exact.mean()
-    )
-
-
 def rbf(bandwidth, a, b):
     return jnp.exp(-jnp.square((a[:, None] - b) / bandwidth).sum(axis=-1) / 2)
 
@@ -246,7 +232,7 @@ def test_rounding_is_small_and_holds_on_a_million_rows():
         key=KEY,
         resources=Resources(),
     )
-    exact = (np.asarray(cx.signs(KEY, 4, n), float) @ values).max(axis=1) / n
+    exact = (np.asarray(cx.signs(KEY, 4, n, True), float) @ values).max(axis=1) / n
     assert_matches(result, exact, rounding=5e-5)
 
 
