@@ -157,7 +157,10 @@ def _in_one_pass(
 
         def add_block(state: tuple, start: jax.Array, fresh: jax.Array) -> tuple:
             values = block(start, plan.rows)
-            updates = (values.T if row_dimension else values).astype(state[0].dtype)
+            updates = values.T if row_dimension else values
+            if not is_real(values):  # A GPU would otherwise widen the bytes before it moves them.
+                moved = jax.lax.optimization_barrier(updates.ravel())
+                updates = moved.reshape(updates.shape).astype(jnp.int32)
 
             def add(table: jax.Array, slots: jax.Array) -> tuple[jax.Array, None]:
                 return table.at[slots].add(updates, **_AS_GIVEN), None
@@ -194,14 +197,12 @@ def walsh_hadamard(tables: jax.Array) -> jax.Array:
     """Σ_h (−1)^⟨b, h⟩ tables[:, h] for each b, in log₂ additions and with no multiplication."""
     count, buckets, width = tables.shape
 
-    def butterflies(bits: int, tables: jax.Array) -> jax.Array:
-        """Transform the leading `bits` of the bucket's number, and move them to its end."""
+    left = buckets.bit_length() - 1
+    while bits := min(left, 3):
+        # A step transforms the leading bits of the bucket's number, and moves them to its end.
         parts = list(jnp.unstack(tables.reshape(count, 2**bits, -1, width), axis=1))
         for _ in range(bits):
             pairs = zip(parts[: len(parts) // 2], parts[len(parts) // 2 :], strict=True)
             parts = [part for a, b in pairs for part in (a + b, a - b)]
-        return jnp.stack(parts, axis=2).reshape(tables.shape)
-
-    steps, odd = divmod(buckets.bit_length() - 1, 2)
-    tables = butterflies(1, tables) if odd else tables
-    return jax.lax.fori_loop(0, steps, lambda _, tables: butterflies(2, tables), tables, unroll=2)
+        tables, left = jnp.stack(parts, axis=2).reshape(tables.shape), left - bits
+    return tables

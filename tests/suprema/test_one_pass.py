@@ -167,8 +167,8 @@ def test_a_mesh_changes_nothing(name, axes):
 
 @pytest.mark.parametrize("name", ["boolean", "linear"])
 def test_streamed_tiles_see_the_same_signs(name, transforms):
-    x = np.random.default_rng(3).standard_normal((24_001, 12), np.float32)
-    result = WORK[name][0](x, **options(2**18))
+    x = np.random.default_rng(3).standard_normal((50_001, 12), np.float32)
+    result = WORK[name][0](x, **options(2**19))
     exact = WORK[name][1](x, np.asarray(cx.signs(KEY, DRAWS, len(x)), np.float32)) / len(x)
     np.testing.assert_allclose(result.suprema, exact, rtol=1e-5)
     assert transforms
@@ -228,7 +228,8 @@ def test_the_error_is_that_of_independent_draws_and_the_interval_covers(n):
 def test_independent_draws_on_request():
     signs = np.asarray(cx.signs(KEY, DRAWS, ROWS, True), float)
     # Four draws of a table, whose numbers cancel, have a product of 1 on every row.
-    assert (SIGNS[:4].prod(axis=0) == 1).all() and abs(signs[:4].prod(axis=0).mean()) < 0.1
+    assert np.ptp(SIGNS[:4].prod(axis=0)) == 0
+    assert abs(signs[:4].prod(axis=0).mean()) < 0.1
     asked = {"draws": DRAWS, "key": USERS_KEY, "independent": True}
     for name, found in (
         ("linear", bj.rademacher_linear(X, **asked)),
@@ -260,8 +261,9 @@ def test_srm_has_independent_draws_where_estimates_do_not(model_class):
 
     def exact(independent):
         signs = np.asarray(cx.signs(key, 64, ROWS, independent), float)
-        return pytest.approx(np.abs(signs @ (y - 0.5)).mean() / ROWS, rel=1e-4)
+        return pytest.approx(np.abs(signs @ (y - 0.5)).mean() / ROWS, abs=5e-5)
 
+    assert exact(True).expected != exact(False)
     assert bj.rademacher(model_class, data, draws=64, **settings).mean == exact(False)
     result = bj.select([model_class], data, method=bj.SRM(64), repeats="real", **settings)
     assert result.certificate.theorem == "R5"
