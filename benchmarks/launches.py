@@ -4,7 +4,8 @@
     python benchmarks/launches.py [--only WORD]
 
 XLA compiles for a description of the card, and the counts are read from the optimised program.
-They are a model and not a timing: nothing runs, and nothing is autotuned.
+The goal for finite and linear work is at most 30 launches, and bytes under twice the input and the
+table of buckets. They are a model and not a timing: nothing runs, and nothing is autotuned.
 """
 
 import argparse

@@ -1,11 +1,14 @@
-"""Time boundjax's Rademacher estimates beside plain JAX, NumPy, PyTorch and the bare matmul.
+"""Time boundjax's Rademacher estimates beside plain JAX, NumPy, PyTorch and one read of the data.
 
     python benchmarks/rademacher.py [--quick] [--only WORD] [--json FILE] [--figure FILE]
 
 It runs on whatever device JAX has, and fails if a result disagrees with float64 or with plain JAX.
+The others use independent draws, and boundjax pairwise independent ones, with the same variance.
 """
 
 import argparse
+import functools
+import itertools
 import json
 import os
 import platform
@@ -17,7 +20,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import rademacher_plain as plain
-from rademacher_cases import CASES
+from rademacher_cases import CASES, CURVES, IN_ONE_PASS, NAMED
 
 import boundjax as bj
 from boundjax._numerics.keys import library_key
@@ -25,7 +28,7 @@ from boundjax._suprema import signs
 
 KEY = jax.random.key(0)
 CHECKED_DRAWS = 32
-RIVALS = {"jax": "plain JAX", "numpy": "NumPy", "torch": "PyTorch"}
+RIVALS = ("jax", "numpy", "torch")
 
 
 def compile_for(function, *arguments):
@@ -86,18 +89,34 @@ def plain_batched(case, xp, arrays, draws, rows, batch):
     return run
 
 
-def bare_matmul(dtype, draws, rows, width):
-    """The product alone, on signs made beforehand. Returns it in both layouts."""
-    left, right = jnp.ones((draws, rows), dtype), jnp.ones((width, rows), dtype)
-    total = jnp.int32 if dtype == "int8" else jnp.float32
+def one_read(case, arrays):
+    """The sum of as many bytes as the data has. A gradient must also write as many."""
+    floats = jnp.ones(sum(array.nbytes for array in arrays) // 4)
+    return compile_for(jnp.negative if case.gradient else jnp.sum, floats)[0]
 
-    def product(layout):
-        return lambda a, b: jnp.einsum(layout, a, b, preferred_element_type=total)
 
-    return {
-        "ceiling": compile_for(product("bn,kn->bk"), left, right)[0],
-        "ceiling, transposed": compile_for(product("bn,nk->bk"), left, right.T)[0],
-    }
+def with_boundjax(case, draws, arrays, **settings):
+    return compile_for(lambda key, *a: case.ours(key, draws, *a, **settings), KEY, *arrays)
+
+
+def with_rivals(case, draws, rows, width, inputs, size):
+    """Each rival's runner, and what plain JAX took to compile and needs as scratch."""
+    batch = max(1, 2**26 // (rows * (width if case.wide else 1)))
+    device_batch = 8 * batch if size == "gpu" else batch
+    plain_program = plain_jax(case, draws, rows, device_batch)
+    theirs, *costs = compile_for(plain_program, KEY, *jax.device_put(inputs))
+    runners = {"jax": theirs}
+    # At a GPU's sizes, a library that runs on the CPU would take minutes for each row.
+    if size != "gpu":
+        runners["numpy"] = plain_batched(case, plain.NUMPY, inputs, draws, rows, batch)
+    if (torch := plain.torch_library()) and (size != "gpu" or str(torch.device) != "cpu"):
+        runners["torch"] = plain_batched(case, torch, inputs, draws, rows, device_batch)
+    return runners, *costs
+
+
+def standard_errors(results):
+    found = {name: np.asarray(values) for name, values in results.items() if name != "read"}
+    return {name: float(each.std(ddof=1) / len(each) ** 0.5) for name, each in found.items()}
 
 
 def float64_error(case, inputs, on_device, rows, result):
@@ -115,26 +134,10 @@ def measure(case, size, seconds):
     inputs = [array.astype(np.float32) for array in arrays]
     if case.presorted:
         inputs = [*plain.sort_features(plain.NUMPY, inputs[0]), inputs[1]]
-    per_draw = rows * (width if case.wide else 1)
-    batch = max(1, 2**26 // per_draw)
-    device_batch = 8 * batch if size == "gpu" else batch
-
     on_device = jax.device_put(arrays)
-    ours, compiling, scratch = compile_for(lambda k, *a: case.ours(k, draws, *a), KEY, *on_device)
-    theirs, their_compiling, their_scratch = compile_for(
-        plain_jax(case, draws, rows, device_batch), KEY, *jax.device_put(inputs)
-    )
-    runners = {"boundjax": ours, "jax": theirs}
-    # At a GPU's sizes, a library that runs on the CPU would take minutes for each row.
-    if size != "gpu":
-        runners["numpy"] = plain_batched(case, plain.NUMPY, inputs, draws, rows, batch)
-    if (torch := plain.torch_library()) and (size != "gpu" or str(torch.device) != "cpu"):
-        runners["torch"] = plain_batched(case, torch, inputs, draws, rows, device_batch)
-    if case.ceiling:
-        runners |= bare_matmul(case.ceiling, draws, rows, width)
-    times, results = race(runners, seconds)
-    if case.ceiling:
-        times["ceiling"] = min(times["ceiling"], times.pop("ceiling, transposed"))
+    ours, compiling, scratch = with_boundjax(case, draws, on_device)
+    rivals, their_compiling, their_scratch = with_rivals(case, draws, rows, width, inputs, size)
+    times, results = race({"boundjax": ours, **rivals, "read": one_read(case, arrays)}, seconds)
 
     row = {
         "work": case.name,
@@ -152,6 +155,7 @@ def measure(case, size, seconds):
     if not case.gradient:
         found = {name: np.asarray(results[name]) for name in ("boundjax", *RIVALS) if name in times}
         row["estimates"] = {name: float(values.mean()) for name, values in found.items()}
+        row["standard_errors"] = standard_errors(found)
         for values in found.values() if case.exact else ():
             stderr = np.sqrt((values.var() + found["boundjax"].var()) / draws)
             row["agrees"] &= bool(abs(values.mean() - found["boundjax"].mean()) < 5 * stderr)
@@ -160,7 +164,7 @@ def measure(case, size, seconds):
 
 HEADER = (
     f"{'work':25}{'draws × rows × width':>24}{'ms':>8}{'JAX':>8}{'goal':>6}{'NumPy':>8}{'Torch':>8}"
-    f"{'ceiling':>9}{'compile s':>12}{'scratch MiB':>13}{'f64 error':>11}"
+    f"{'reads':>9}{'compile s':>12}{'scratch MiB':>13}{'f64 error':>11}"
 )
 
 
@@ -179,32 +183,45 @@ def describe(row):
     return (
         f"{row['work']:25}{shape:>24}{1e3 * ours:8.1f}{over('jax'):>8}"
         f"{shown(row['goal'], '{}×'):>6}{over('numpy'):>8}{over('torch'):>8}"
-        f"{over('ceiling', '{:.0%}'):>9}{compiling:>12}{scratch:>13}"
+        f"{ours / times['read']:9,.1f}{compiling:>12}{scratch:>13}"
         f"{shown(row['float64_error'], '{:.0e}'):>11}{'' if row['agrees'] else '  DISAGREES'}"
     )
 
 
-def scaling(quick, seconds):
-    """The time at 1×, 10× and 100× the draws, and then the rows."""
-    bases = {
-        "finite, 0-1": (256, 8_192, 128),
-        "linear": (128, 8_192, 32),
-        "stumps": (256, 4_096, 8),
-    }
-    for case in (case for case in CASES if case.name in bases):
-        for grown in ("draws", "rows"):
-            runners = {}
-            for factor in (1, 10) if quick else (1, 10, 100):
-                draws, rows, width = bases[case.name]
-                draws, rows = (draws * factor, rows) if grown == "draws" else (draws, rows * factor)
-                arrays = jax.device_put(case.make(np.random.default_rng(0), rows, width))
+def gains(size, seconds):
+    """One pass against boundjax's own independent draws."""
+    for name, (rows, width, goal) in IN_ONE_PASS.items():
+        case, rows = NAMED[name], rows // 16 if size == "quick" else rows
+        arrays = jax.device_put(case.make(np.random.default_rng(0), rows, width))
+        row = {"work": name, "shape": [rows, width], "goal": goal, "seconds": {}}
+        for draws in (512,) if size == "quick" else (512, 4096):
+            runners = {
+                "boundjax": with_boundjax(case, draws, arrays)[0],
+                "independent": with_boundjax(case, draws, arrays, independent=True)[0],
+                "read": one_read(case, arrays),
+            }
+            row["seconds"][draws] = race(runners, seconds)[0]
+        yield row
 
-                def call(key, *arrays, case=case, draws=draws):
-                    return case.ours(key, draws, *arrays)
 
-                runners[factor] = compile_for(call, KEY, *arrays)[0]
-            times = race(runners, seconds / 2)[0]
-            yield {"work": case.name, "base": bases[case.name], "grown": grown, "seconds": times}
+def curve(name, size, seconds):
+    """The times from 64 to 65,536 draws. A runner drops out once it has taken `seconds`."""
+    case, (rows, width) = NAMED[name], CURVES[name]
+    rows = rows // 16 if size == "quick" else rows
+    arrays = case.make(np.random.default_rng(0), rows, width)
+    on_device, points, too_slow = jax.device_put(arrays), [], set()
+    for draws in (64, 256) if size == "quick" else (64, 256, 1024, 4096, 16_384, 65_536):
+        runners = {
+            "boundjax": with_boundjax(case, draws, on_device)[0],
+            "independent": with_boundjax(case, draws, on_device, independent=True)[0],
+            **with_rivals(case, draws, rows, width, arrays, size)[0],
+            "read": one_read(case, arrays),
+        }
+        times, results = race({k: runners[k] for k in runners if k not in too_slow}, seconds / 2)
+        too_slow |= {name for name, spent in times.items() if spent > seconds}
+        errors = standard_errors(results)
+        points.append({"draws": draws, "seconds": times, "standard_errors": errors})
+    return {"work": name, "shape": [rows, width], "points": points}
 
 
 def scratch_at_large_sizes():
@@ -233,43 +250,69 @@ def scratch_at_large_sizes():
         yield {"work": name, "forward_mib": forward, "backward_mib": backward}
 
 
-def training_step(seconds):
-    """The seconds for the value and gradient at 64 draws of 256 × 128."""
-    x = jax.random.normal(KEY, (256, 128))
-    step = jax.value_and_grad(lambda x, key: bj.rademacher_linear(x, draws=64, key=key).mean)
-    return race({"step": compile_for(step, x, KEY)[0]}, seconds / 4)[0]["step"]
+def training_steps(seconds, draws=1024):
+    """A step of a network 128-256-64-1 on 4,096 rows, with its last layer's complexity or not."""
+    rng, sides = np.random.default_rng(0), (128, 256, 64, 1)
+    x = rng.standard_normal((4096, 128), np.float32)
+    shapes = itertools.pairwise(sides)
+    layers = [rng.standard_normal(shape, np.float32) / shape[0] ** 0.5 for shape in shapes]
+
+    def loss(layers, key, x, settings):
+        features = jax.nn.relu(jax.nn.relu(x @ layers[0]) @ layers[1])
+        fit = jax.nn.softplus(jnp.sign(x[:, :1]) * -(features @ layers[2])).mean()
+        if settings is None:
+            return fit
+        settings = {"radius": jnp.linalg.norm(layers[2]), "draws": draws, "key": key, **settings}
+        return fit + 2 * bj.rademacher_linear(features, **settings).mean
+
+    def step(layers, *rest, settings):
+        slopes = jax.grad(loss)(layers, *rest, settings)
+        return jax.tree.map(lambda layer, slope: layer - 0.1 * slope, layers, slopes)
+
+    layers, x = jax.device_put((layers, x))
+    kinds = {"no penalty": None, "one pass": {}, "independent": {"independent": True}}
+    runners = {
+        name: compile_for(functools.partial(step, settings=settings), layers, KEY, x)[0]
+        for name, settings in kinds.items()
+    }
+    return race(runners, seconds)[0]
 
 
-def draw_figure(report, path):
-    from matplotlib.figure import Figure
-
-    rows = report["rows"]
-    figure = Figure(figsize=(8, 0.5 * len(rows) + 1.4), layout="constrained")
-    axes = figure.subplots()
-    colours = ("#0072b2", "#e69f00", "#009e73")
-    for place, ((rival, label), colour) in enumerate(zip(RIVALS.items(), colours, strict=True)):
-        if rival in rows[0]["seconds"]:
-            ratios = np.array([row["seconds"][rival] / row["seconds"]["boundjax"] for row in rows])
-            heights = np.arange(len(rows)) + 0.28 * (place - 1)
-            bars = axes.barh(heights, ratios - 1, 0.26, left=1, color=colour, label=label)
-            axes.bar_label(bars, [f"{ratio:.1f}×" for ratio in ratios], padding=2, fontsize=7)
-    axes.set(xscale="log", xlabel="time taken, as a multiple of boundjax's")
-    axes.set_title(report["device"], fontsize=10)
-    axes.set_yticks(range(len(rows)), [row["work"] for row in rows])
-    axes.xaxis.set_major_formatter("{x:g}×")
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.margins(x=0.08, y=0.02)
-    axes.invert_yaxis()
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="upper right")
-    figure.savefig(path, dpi=130)
+def further_tables(size, seconds):
+    report = {"gains": [], "curves": []}
+    print("\nOne pass: ms, its gain over independent draws, and its time in reads of the data")
+    for row in gains(size, seconds):
+        report["gains"].append(row)
+        cells = "".join(
+            f"{draws:8,} draws{1e3 * spent['boundjax']:7.1f}"
+            f"{spent['independent'] / spent['boundjax']:7.1f}×"
+            f"{spent['boundjax'] / spent['read']:9,.1f}"
+            for draws, spent in row["seconds"].items()
+        )
+        print(f"{row['work']:20}{row['shape']!s:15}{cells}   goal {row['goal']}×", flush=True)
+    for name in CURVES:
+        report["curves"].append(curve(name, size, seconds))
+        print(f"\n{name}, {report['curves'][-1]['shape']}: ms (standard error)")
+        for point in report["curves"][-1]["points"]:
+            errors = {name: f" ({error:.2e})" for name, error in point["standard_errors"].items()}
+            cells = (f"{k} {1e3 * t:.1f}{errors.get(k, '')}" for k, t in point["seconds"].items())
+            print(f"{point['draws']:7,}", *cells, sep="  ", flush=True)
+    print("\nScratch MiB, forward and backward")
+    report["large"] = list(scratch_at_large_sizes())
+    for row in report["large"]:
+        print(f"{row['work']:37}{row['forward_mib']:10.0f}{row['backward_mib']:10.0f}")
+    report["training_step_seconds"] = steps = training_steps(seconds)
+    print("\nA training step, ms:", ", ".join(f"{k} {1e3 * t:.1f}" for k, t in steps.items()))
+    return report
 
 
 def save(report, json_path, figure_path):
     if json_path:
         json_path.write_text(json.dumps(report, indent=1, ensure_ascii=False) + "\n", "utf-8")
     if figure_path:
-        draw_figure(report, figure_path)
+        from rademacher_figure import draw
+
+        draw(report, figure_path)
 
 
 def device_name():
@@ -308,18 +351,7 @@ def main():
             print(f"\n{case.name} reached (higher is better): {reached}")
 
     if not (options.only or options.no_scaling):
-        print("\nMilliseconds at 1×, 10×, ... the size")
-        report["scaling"] = list(scaling(options.quick, seconds))
-        for row in report["scaling"]:
-            times = "".join(f"{1e3 * spent:10.2f}" for spent in row["seconds"].values())
-            print(f"{row['work']:13}{row['base']!s:18}{row['grown']:6}{times}")
-        print("\nScratch MiB, forward and backward")
-        report["large"] = list(scratch_at_large_sizes())
-        for row in report["large"]:
-            print(f"{row['work']:37}{row['forward_mib']:10.0f}{row['backward_mib']:10.0f}")
-        report["training_step_seconds"] = training_step(seconds)
-        microseconds = 1e6 * report["training_step_seconds"]
-        print(f"\nValue and gradient, 64 draws of 256 × 128: {microseconds:.0f} µs")
+        report |= further_tables(size, seconds)
 
     save(report, options.json, options.figure)
     if not all(row["agrees"] for row in report["rows"]):

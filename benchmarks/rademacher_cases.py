@@ -16,10 +16,9 @@ class Case:
     name: str
     shapes: dict[str, tuple[int, int, int]]  # (draws, rows, width), for each size of run.
     make: Callable  # (rng, rows, width) -> arrays
-    ours: Callable  # (key, draws, *arrays) -> suprema, or a gradient
+    ours: Callable  # (key, draws, *arrays, **settings) -> suprema, or a gradient
     formula: Callable
     goals: tuple[float | None, float | None] = (None, None)  # Over plain JAX, on CPU and GPU.
-    ceiling: str | None = None  # The type of the bare matmul, where the work is one.
     wide: bool = False  # Whether the formula holds rows × width numbers for each draw.
     presorted: bool = False  # Whether the plain versions are spared their sort.
     gradient: bool = False
@@ -60,21 +59,23 @@ def _targets(rng, rows, _):
     return *_features(rng, rows, 16), rng.uniform(-1, 1, rows).astype(np.float32)
 
 
-def _finite(key, draws, values):
-    return bj.rademacher_finite(values, draws=draws, key=key).suprema
+def _finite(key, draws, values, **settings):
+    return bj.rademacher_finite(values, draws=draws, key=key, **settings).suprema
 
 
-def _linear(key, draws, x):
-    return bj.rademacher_linear(x, draws=draws, key=key).suprema
+def _linear(key, draws, x, **settings):
+    return bj.rademacher_linear(x, draws=draws, key=key, **settings).suprema
 
 
-def _linear_gradient(key, draws, x):
-    return jax.grad(lambda x: _linear(key, draws, x).sum())(x)
+def _linear_gradient(key, draws, x, **settings):
+    return jax.grad(lambda x: _linear(key, draws, x, **settings).sum())(x)
 
 
 def _of_class(model_class, **options):
-    def suprema(key, draws, x, y):
-        return bj.rademacher(model_class, (x, y), draws=draws, key=key, **options).suprema
+    def suprema(key, draws, x, y, **settings):
+        return bj.rademacher(
+            model_class, (x, y), draws=draws, key=key, **options | settings
+        ).suprema
 
     return suprema
 
@@ -84,17 +85,16 @@ _LINEAR = _shapes((512, 131_072, 64), (4_096, 1_048_576, 64))
 _STUMPS = _of_class(bj.Stumps(), labels=2)
 
 CASES = [
-    Case("finite, 0-1", _FINITE, _errors, _finite, plain.finite, (6, 3), "int8"),
+    Case("finite, 0-1", _FINITE, _errors, _finite, plain.finite, (6, 3)),
     Case(
         "finite, 0-1, odd sizes",
         _shapes((500, 16_001, 1_001), (4_001, 65_001, 8_001)),
         _errors,
         _finite,
         plain.finite,
-        ceiling="int8",
     ),
-    Case("finite, real", _FINITE, _losses, _finite, plain.finite, (2.5, 1.5), "float32"),
-    Case("linear", _LINEAR, _features, _linear, plain.linear, (10, 4), "float32"),
+    Case("finite, real", _FINITE, _losses, _finite, plain.finite, (2.5, 20)),
+    Case("linear", _LINEAR, _features, _linear, plain.linear, (10, 50)),
     Case(
         "stumps",
         _shapes((1_024, 16_384, 16), (2_048, 65_536, 32)),
@@ -163,3 +163,16 @@ CASES = [
         gradient=True,
     ),
 ]
+
+NAMED = {case.name: case for case in CASES}
+
+# The work that one pass serves: its rows and width, and the goal over 4,096 independent draws.
+IN_ONE_PASS = {
+    "finite, real": (32_768, 1_024, 25),
+    "finite, 0-1": (32_768, 1_024, 8),
+    "linear": (131_072, 64, 200),
+    "gradient of linear": (131_072, 64, 250),
+    "partition": (65_536, plain.CELLS, 60),
+    "kernel ball": (8_192, 16, 6),
+}
+CURVES = {"finite, real": (32_768, 256), "linear": (131_072, 64)}

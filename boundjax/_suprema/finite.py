@@ -44,14 +44,19 @@ class Matrix:
         self, signs: Signs, groups: jax.Array, rows: int, resources: Resources, most: int
     ) -> Plan | None:
         """A plan for one pass over at `most` so many models at a time, if that is the faster."""
-        shape = rows, even_chunk(self.models, most)
         # Counting bits is quick, and computed values take longer to transpose than stored ones.
         break_even = 128 if self.dtype == bool else 160 if self.is_computed else 40
         # Of a stored matrix, a GPU writes only the transposed copy.
         is_fused = resources._wide and not self.is_computed
         entry_bytes = max(4, self.dtype.itemsize) if is_fused else self.entry_bytes
         return one_pass_plan(
-            signs, groups, shape, resources, break_even=break_even, entry_bytes=entry_bytes
+            signs,
+            groups,
+            (rows, self.models),
+            resources,
+            break_even=break_even,
+            strip=most,
+            entry_bytes=entry_bytes,
         )
 
     def direct(self, rows: int, resources: Resources) -> Plan:

@@ -59,7 +59,13 @@ def kernel_suprema(
         dtype = as_real(kernel(x[:1], x[:1])).dtype
         strips, width, reach = _strips(n, side if resources._wide else min(side, _STRIP))
         plan = one_pass_plan(
-            signs, groups, (reach, width), resources, break_even=24, entry_bytes=entry_bytes
+            signs,
+            groups,
+            (reach, strips * width),
+            resources,
+            break_even=24,
+            strip=width,
+            entry_bytes=entry_bytes,
         )
         if plan is None:
             strips, width, reach = _strips(n, side)

@@ -5,6 +5,7 @@ table holds the signed sums for as many draws as it has buckets.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 
@@ -21,8 +22,8 @@ from boundjax._suprema.words import WORD, Signs, power_above, power_below, unpac
 
 # These were measured on a CPU. Transforming a bucket costs as much as adding so many rows to it.
 _BUCKET_COST = 4
-# A product of fewer multiply-adds than this is over before a table would be set up.
-_WORTH_A_TABLE = 2**22
+# A product of fewer multiply-adds than this takes about a millisecond, and compiles sooner.
+_WORTH_A_TABLE = 2**26
 # A block of so many entries stays in the cache.
 _CACHED = 2**18
 _BUCKET_BYTES = 64
@@ -61,24 +62,26 @@ def one_pass_plan(
     resources: Resources,
     *,
     break_even: int,
+    strip: int | None = None,
     entry_bytes: int = 16,
     cells: int = 1,
     draw_bytes: int = 0,
     is_stored: bool = False,
 ) -> Plan | None:
-    """A plan for one pass over a matrix [rows, width], or `None` if the direct product is faster.
+    """A plan for one pass over a matrix [rows, columns], or `None` if the direct product is faster.
 
-    Adding a row into its bucket costs as much as `break_even` draws of that product. An entry of a
-    block takes `entry_bytes`, except that a matrix which `is_stored` can be read whole for free.
+    Adding a row into its bucket costs as much as `break_even` draws of that product. A block has at
+    most `strip` columns, of `entry_bytes` an entry. A matrix that `is_stored` is read in place.
     """
-    (rows, width), draws, memory = shape, WORD * len(groups), resources.memory
+    (rows, columns), draws, memory = shape, WORD * len(groups), resources.memory
+    width = even_chunk(columns, columns if strip is None else strip)
     # The tables get half the memory, with their copies in a backward pass.
     most = memory // (_BUCKET_BYTES * cells * width + 2 * draw_bytes)
     run = min(signs.table, power_above(draws), power_below(most))
     # Spare buckets keep each one's sum short, and so its rounding small.
     buckets = max(run, power_below(min(rows // 1024, math.isqrt(rows), most)))
     is_faster = rows * run >= break_even * (rows + _BUCKET_COST * cells * buckets)
-    if run < WORD or not is_faster or rows * draws * max(width, WORD) < _WORTH_A_TABLE:
+    if run < WORD or not is_faster or rows * draws * max(columns, WORD) < _WORTH_A_TABLE:
         return None
     tables = max(1, min(most // buckets, memory // (64 * rows)))
     size = memory // (2 * entry_bytes * width)
@@ -197,12 +200,19 @@ def walsh_hadamard(tables: jax.Array) -> jax.Array:
     """Σ_h (−1)^⟨b, h⟩ tables[:, h] for each b, in log₂ additions and with no multiplication."""
     count, buckets, width = tables.shape
 
-    left = buckets.bit_length() - 1
-    while bits := min(left, 3):
-        # A step transforms the leading bits of the bucket's number, and moves them to its end.
+    def butterflies(bits: int, tables: jax.Array) -> jax.Array:
+        """Transform the leading `bits` of the bucket's number, and move them to its end."""
         parts = list(jnp.unstack(tables.reshape(count, 2**bits, -1, width), axis=1))
         for _ in range(bits):
             pairs = zip(parts[: len(parts) // 2], parts[len(parts) // 2 :], strict=True)
             parts = [part for a, b in pairs for part in (a + b, a - b)]
-        tables, left = jnp.stack(parts, axis=2).reshape(tables.shape), left - bits
-    return tables
+        return jnp.stack(parts, axis=2).reshape(tables.shape)
+
+    def in_steps(bits: int, unroll: bool, tables: jax.Array) -> jax.Array:
+        steps, left = divmod(buckets.bit_length() - 1, bits)
+        tables = butterflies(left, tables) if left else tables
+        return jax.lax.fori_loop(0, steps, lambda _, t: butterflies(bits, t), tables, unroll=unroll)
+
+    # A CPU compiles one short step the soonest, and a GPU writes the least in a few long ones.
+    on_cpu, elsewhere = functools.partial(in_steps, 2, False), functools.partial(in_steps, 3, True)
+    return jax.lax.platform_dependent(tables, cpu=on_cpu, default=elsewhere)

@@ -21,6 +21,8 @@ from boundjax._numerics.resources import Resources
 WORD = 32
 # With fewer rows than this to a bucket, an estimate's error has heavy tails.
 _ROWS_A_BUCKET = 6
+# So many words of a row are worth a loop of their own for the random bits that they share.
+_WORTH_SHARING = 8
 _TOP_BIT = np.uint32(1 << 31)
 # Word j has bit b set if b has bit j set.
 _WALSH_WORDS = np.array([0xAAAAAAAA, 0xCCCCCCCC, 0xF0F0F0F0, 0xFF00FF00, 0xFFFF0000], np.uint32)
@@ -109,14 +111,10 @@ class Signs:
         """The words of the given rows and groups of draws, as uint32 [rows, groups]."""
         if self.table == 1:
             return _random_words(self.seed, rows, groups)
-        size = self.table // WORD
-        if self.count is not None:
-            most = jnp.asarray(self.count, jnp.uint32) // (_ROWS_A_BUCKET * WORD)
-            size = jnp.where(most > 0, _TOP_BIT >> jax.lax.clz(most), 0).astype(groups.dtype)
-        tables, places = jnp.divmod(groups, jnp.maximum(size, 1))
-        random = _random_words(self.seed, rows, tables[:1] if self.has_one_table else tables)
-        words = _walsh_words(random, WORD * places)
-        return words if self.count is None else jnp.where(size > 0, words, random)
+        if self.has_one_table and len(groups) >= _WORTH_SHARING:
+            random = _random_words(self.seed, rows, jnp.zeros(1, int))
+            return _fenced_walsh_words(random, groups)
+        return _words_of_tables(self.seed, rows, groups, self.count, table=self.table)
 
     def slots(self, rows: jax.Array, firsts: jax.Array, buckets: int) -> jax.Array:
         """For runs of draws that begin at `firsts`, each row's place in [runs, 2, buckets].
@@ -143,12 +141,26 @@ def _random_words(seed: jax.Array, rows: jax.Array, tables: jax.Array) -> jax.Ar
     return _random_bits(seed, rows[:, None], tables[None])
 
 
-@fenced
-def _walsh_words(random: jax.Array, firsts: jax.Array) -> jax.Array:
-    words = -_is_plus(random, firsts[None])
+def _walsh_words(random: jax.Array, groups: jax.Array) -> jax.Array:
+    """The words of these groups of a table, from the random bits that it gives to each row."""
+    words = -_is_plus(random, WORD * groups[None])
     for bit, word in enumerate(_WALSH_WORDS):
         words ^= (random >> bit & 1) * word
     return words
+
+
+_fenced_walsh_words = fenced(_walsh_words)
+
+
+@fenced
+def _words_of_tables(
+    seed: jax.Array, rows: jax.Array, groups: jax.Array, count: jax.Array | None, *, table: int
+) -> jax.Array:
+    most = table // WORD if count is None else count // (_ROWS_A_BUCKET * WORD)
+    size = _TOP_BIT >> jax.lax.clz(jnp.maximum(most, 1).astype(jnp.uint32))
+    tables, places = jnp.divmod(groups.astype(jnp.uint32), size)
+    random = _random_bits(seed, rows[:, None], tables[None])
+    return jnp.where(most > 0, _walsh_words(random, places), random)
 
 
 @fenced

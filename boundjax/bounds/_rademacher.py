@@ -322,6 +322,7 @@ def textbook_rademacher_oracle(
     counted = jnp.where(
         (as_float(independent) == 1) | (draws == jnp.inf), draws, jnp.minimum(draws, 1)
     )
+    counted = jnp.where(in_domain("independent", as_float(independent)), counted, jnp.nan)
     fewest = jnp.atleast_1d(counted).min(-1, keepdims=True)
     factor = jnp.where(fewest >= 1, 4 * jnp.sqrt(1 + 1 / jnp.maximum(fewest, 0.5)), jnp.nan)
     return best_class(_guarantee(risks, penalties, n, delta, widest(span), tolerance, factor), q)

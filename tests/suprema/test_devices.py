@@ -188,7 +188,7 @@ def test_the_largest_stated_sizes_fit_the_default_cap():
 @pytest.mark.parametrize("name", PATHS)
 def test_lowers_for_cuda_with_no_tf32_and_no_host_call(name, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    estimates = [estimator(name, draws, resources_for(None, None, False)) for draws in (70, 999)]
+    estimates = [estimator(name, draws, resources_for(None, None, False)) for draws in (70, 4096)]
     function = jax.jit(lambda *xs: [f(x).suprema for f, x in zip(estimates, xs, strict=True)])
     # The first size takes the direct product, and the second one pass, where there is one.
     text = jax.export.export(function, platforms=["cuda"])(X, np.tile(X, (99, 1))).mlir_module()

@@ -25,6 +25,11 @@ CELL = np.random.default_rng(1).integers(-1, 5, ROWS)
 SIGNS = jnp.asarray(cx.signs(KEY, DRAWS, ROWS), jnp.float32)
 
 
+@pytest.fixture(autouse=True)
+def _even_for_small_work(monkeypatch):
+    monkeypatch.setattr(sums, "_WORTH_A_TABLE", 0)
+
+
 @pytest.fixture
 def transforms(monkeypatch):
     """The shapes of the tables that are transformed while the test traces."""
@@ -36,7 +41,7 @@ def transforms(monkeypatch):
 
 def test_any_two_draws_are_independent_over_all_the_bits_of_a_row():
     random = np.add.outer([0, 2**31], np.arange(128)).astype(np.uint32).reshape(-1, 1)
-    packed = words._walsh_words(random, 32 * jnp.arange(4))
+    packed = words._walsh_words(random, jnp.arange(4))
     signs = np.asarray(words.unpack_signs(packed, jnp.int32))
     # Two signs with zero means and a zero product take their four values equally often.
     np.testing.assert_array_equal(signs.sum(axis=0), 0)
@@ -49,7 +54,8 @@ def test_each_row_of_each_table_has_random_bits_of_its_own():
     random = np.asarray(left ^ right, np.int64)
     expected = [(2 * (r >> 31) - 1) * linalg.hadamard(256)[:, r % 256] for r in random]
     np.testing.assert_array_equal(SIGNS, np.concatenate(expected)[:DRAWS])
-    np.testing.assert_array_equal(cx.signs(KEY, 70, ROWS), SIGNS[:70])
+    for fewer in (70, 256):
+        np.testing.assert_array_equal(cx.signs(KEY, fewer, ROWS), SIGNS[:fewer])
 
 
 @pytest.mark.parametrize("buckets", [32, 256])
@@ -96,7 +102,7 @@ REAL = {
     ),
     "partition": (
         lambda x, **o: cx.partition_suprema(CELL, x[:, :3], 4, **o),
-        lambda x, s: sum(((s * (CELL == c)) @ x[:, :3]).max(axis=1) for c in range(4)),
+        lambda x, s: sum(((s * (c == CELL)) @ x[:, :3]).max(axis=1) for c in range(4)),
     ),
     "kernel": (
         lambda x, **o: cx.kernel_suprema(Partial(rbf), x, 1.0, **o),
