@@ -1,4 +1,4 @@
-"""A default estimate of a complexity, whose draws are independent only in pairs, certified by H2."""
+"""A default estimate, whose draws are independent only in pairs, certified by hand with H2."""
 
 import jax
 import jax.numpy as jnp

@@ -4,6 +4,7 @@ K is symmetric. So the rows are cut into an odd number of strips, which are laid
 each strip meets only itself and the half of the others that follow it.
 """
 
+import dataclasses
 import math
 
 import jax
@@ -71,6 +72,9 @@ def kernel_suprema(
             strips, width, reach = _strips(n, side)
             most_draws = min(4096 if resources._wide else 2048, resources.memory // (64 * width))
             plan = Plan(width, width, most_draws)
+        elif not resources._wide:
+            # In a loop, XLA lays out the strip's features once, and the kernel then vectorises.
+            plan = dataclasses.replace(plan, rows=min(plan.rows, math.ceil(reach / 2)))
 
         def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:
             def add_strip(state: tuple, top: jax.Array, _: jax.Array) -> tuple:

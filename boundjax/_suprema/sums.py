@@ -74,7 +74,7 @@ def one_pass_plan(
     most `strip` columns, of `entry_bytes` an entry. A matrix that `is_stored` is read in place.
     """
     (rows, columns), draws, memory = shape, WORD * len(groups), resources.memory
-    width = even_chunk(columns, columns if strip is None else strip)
+    width = columns if strip is None else max(1, min(columns, strip))
     # The tables get half the memory, with their copies in a backward pass.
     most = memory // (_BUCKET_BYTES * cells * width + 2 * draw_bytes)
     run = min(signs.table, power_above(draws), power_below(most))
@@ -87,9 +87,13 @@ def one_pass_plan(
     size = memory // (2 * entry_bytes * width)
     if is_stored and (draws <= run or rows <= size):
         size = rows
-    elif not resources._wide:
-        size = min(size, max(_CACHED // width, 256))
-    return Plan(width, even_chunk(rows, size), tables * run, run, buckets)
+    elif resources._wide:
+        size = even_chunk(rows, size)
+    else:
+        # Two threads cannot share an odd block evenly, and their loops then do not vectorise.
+        size = even_chunk(rows, min(size, max(_CACHED // width, 256), rows - rows % 2))
+        size += size % 2
+    return Plan(width, size, tables * run, run, buckets)
 
 
 def widest_table(signs: Signs, groups: jax.Array, resources: Resources) -> int:
