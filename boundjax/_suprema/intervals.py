@@ -54,7 +54,7 @@ def interval_suprema(
     n = len(feature)
     check_request(n, draws, resources)
     signs = Signs.of(key, n, draws, resources, count)
-    count = n if count is None else count  # The rows after these are padding.
+    real = n if count is None else count  # The rows after these are padding.
     levels = max(1, min(k, (n + 1) // 2))  # More intervals than that label nothing new.
     size = even_chunk(n, min(1024, resources.memory // (16 * WORD)))
 
@@ -84,7 +84,7 @@ def interval_suprema(
         return map_groups(of_groups, groups, most_draws)
 
     order, cuts = sorted_cuts(jax.lax.stop_gradient(feature))
-    shared = signs, count, (order, positive[order], cuts)
+    shared = signs, real, (order, positive[order], cuts)
     sums = spread(work, shared, draws=draws, resources=resources).T
     sums = sums[jnp.minimum(jnp.arange(k + 1), levels)]
-    return conclude(sums.astype(jnp.float32) / (2 * count), valid=all_finite(feature))
+    return conclude(sums.astype(jnp.float32) / (2 * real), valid=all_finite(feature))

@@ -63,7 +63,9 @@ def linear_suprema(
         )
         most_draws = min(4096 if resources._wide else 1024, entries // max(features, size))
         is_stored = is_real(x) and x.dtype.itemsize >= 4
-        plan = one_pass_plan(signs, groups, x.shape, resources, break_even=20, is_stored=is_stored)
+        plan = one_pass_plan(
+            signs, groups, (rows.count, features), resources, break_even=20, is_stored=is_stored
+        )
         plan = plan or Plan(features, size, most_draws)
 
         def of_groups(groups: jax.Array) -> tuple[jax.Array, jax.Array]:

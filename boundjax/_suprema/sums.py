@@ -127,14 +127,14 @@ def signed_sums(
     def sums(block: Block) -> tuple[jax.Array, jax.Array]:
         def term(start: jax.Array, numbers: jax.Array, counted: jax.Array) -> tuple:
             values, words = block(start, plan.rows), signs.words(numbers, groups)
-            masses, values = _masses(values, row_dimension), values if row_dimension else values.T
+            values = values if row_dimension else values.T
             if cell is None:
                 values = jnp.where(counted, values, jnp.zeros((), values.dtype))
-                return products.product(values, words), masses
+                return products.product(values, words), _masses(values, 1)
             terms = values.T[:, :, None] * unpack_signs(words, values.dtype)[:, None]
             own = jnp.where(counted, take(cell, start, plan.rows), -1)
             totals = jax.ops.segment_sum(terms, own, cells)
-            return totals.reshape(-1, totals.shape[-1]), masses
+            return totals.reshape(-1, totals.shape[-1]), _masses(values, 1)
 
         return rows.sum(term, plan.rows)
 
@@ -151,11 +151,14 @@ def _in_one_pass(
     cells: int,
 ) -> tuple[Callable[[Block], tuple[jax.Array, jax.Array]], Scalar]:
     # A bucket has two slots, for the rows whose first sign is minus and plus.
-    numbers, firsts = rows.numbers(0, rows.count), WORD * groups[:: plan.run // WORD]
-    slots, tables = signs.slots(numbers, firsts, plan.buckets), len(firsts)
+    firsts, even = WORD * groups[:: plan.run // WORD], rows.count + rows.count % 2
+    slots, tables = (
+        signs.slots(rows.numbers(0, even), firsts, plan.buckets)[:, : rows.count],
+        len(firsts),
+    )
     count = 2 * tables * plan.buckets
     fullest = jnp.zeros(count, jnp.int32).at[slots].add(1, **_AS_GIVEN).max()
-    kept = numbers < rows.end
+    kept = rows.numbers(0, rows.count) < rows.end
     if cell is not None:
         slots, kept = slots * cells + cell, kept & (cell < cells)
 

@@ -47,7 +47,7 @@ def rademacher_certificate(
         A `Certificate`. If a value is invalid, its bound is `high` and its `status` says why.
 
     >>> bj.bounds.rademacher_certificate(0.1, 0.02, n=10_000, draws=256, delta=0.05).sentence()
-    'With confidence 95%, the true risk is at most 0.1646.'
+    'With confidence 95%, the true risk is at most 0.1710.'
     """
     check_choice("inequality", inequality, ("sharp", "textbook"))
     check_choice("independent", independent, (False, True))

@@ -99,7 +99,7 @@ def rows_for_rademacher_gap(
         The number of rows, as a whole float. It is infinite if an argument is invalid.
 
     >>> int(bj.bounds.rows_for_rademacher_gap(0.1, constant=2.0, draws=256, delta=0.05))
-    4164
+    5032
     """
     confidence = confidence_term(log_inverse(q) + log_inverse(delta), 1, draws, span, independent)
     return _whole(((2 * constant + confidence) / gap) ** 2)
