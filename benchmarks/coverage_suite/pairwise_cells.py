@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 import boundjax as bj
+from boundjax.losses import ZeroOne
 
 from .faults import NO_COMPLEXITY
 from .trials import DELTA, certificate_cell
@@ -18,7 +19,7 @@ def memorised_noise(key):
     y = jax.random.randint(y_key, (ROWS,), 0, 2)
     errors = 0.5 - jnp.abs(jnp.zeros(CELLS_OF_X).at[x].add(y - 0.5)).sum() / ROWS
     table = bj.Partition(lambda x: x[:, 0].astype(int), CELLS_OF_X)
-    found = bj.rademacher(table, (x, y), labels=2, draws=DRAWS, key=sign_key)
+    found = bj.rademacher(table, (x, y), loss=ZeroOne(), labels=2, draws=DRAWS, key=sign_key)
     certificate = bj.bounds.rademacher_certificate(
         errors, found.mean + found.rounding, n=ROWS, draws=DRAWS, delta=DELTA
     )

@@ -129,8 +129,12 @@ def _winners_sums(
             wanted = winners.reshape(-1, WORD).at[own - groups[0]].get(mode="clip").ravel()
 
             def visit(total: jax.Array, first: jax.Array, fresh: jax.Array) -> jax.Array:
-                sums, _ = sums_of(functools.partial(matrix.block, (first, plan.width)))
-                has_won = fresh[:, None] & (first + jnp.arange(plan.width)[:, None] == wanted)
+                models = first + jnp.arange(plan.width)
+                has_won = fresh[:, None] & (models[:, None] == wanted)
+                # A winner stands in for each model that never wins, whose slopes may not be finite.
+                safe = jnp.where(has_won.any(axis=1), models, wanted[0])
+                which = safe if matrix.is_computed else (first, plan.width)
+                sums, _ = sums_of(functools.partial(matrix.block, which))
                 return total + jnp.where(has_won, sums, 0).sum(axis=0)
 
             zeros = jnp.zeros(len(wanted), matrix.dtype)

@@ -26,6 +26,7 @@ _BUCKET_COST = 4
 _WORTH_A_TABLE = 2**26
 # A block of so many entries stays in the cache.
 _CACHED = 2**18
+# The tables get half the memory, with their copies in a backward pass.
 _BUCKET_BYTES = 64
 _AS_GIVEN: dict[str, PyTree] = {"mode": "drop", "wrap_negative_indices": False}
 
@@ -75,7 +76,6 @@ def one_pass_plan(
     """
     (rows, columns), draws, memory = shape, WORD * len(groups), resources.memory
     width = columns if strip is None else max(1, min(columns, strip))
-    # The tables get half the memory, with their copies in a backward pass.
     most = memory // (_BUCKET_BYTES * cells * width + 2 * draw_bytes)
     run = min(signs.table, power_above(draws), power_below(most))
     # Spare buckets keep each one's sum short, and so its rounding small.

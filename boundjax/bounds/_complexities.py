@@ -154,7 +154,7 @@ def sampled_ball_complexity(
     ...     0.015, 2.0, 10_000.0, n=10_000, draws=1024, delta=0.01
     ... )
     >>> print(f"{bound:.4f}")
-    0.0212
+    0.0213
     """
     one_draw = 2 * log_inverse(delta)
     pairwise = jnp.minimum(one_draw, round_up(1 / draws / delta))

@@ -159,6 +159,17 @@ def test_computed_losses_and_their_gradient(transforms):
         np.testing.assert_allclose(part, right, rtol=1e-3, atol=1e-7)
 
 
+def test_a_model_that_never_wins_cannot_spoil_the_gradient():
+    def mean(models, x):
+        losses = Partial(lambda scale, x: jnp.tanh(scale * x))
+        return cx.model_suprema(losses, models, x, centre=0, half_range=1, **options()).mean
+
+    # The last model's values are those of the one before, so it loses every tie.
+    x, models = np.abs(np.tile(X[:, 0], 2)) + 1, jnp.array([-0.5, 1e3, jnp.inf])
+    slopes = jax.grad(mean, 1)(models, x)
+    np.testing.assert_allclose(slopes, jax.grad(mean, 1)(models[:2], x), atol=1e-9, equal_nan=False)
+
+
 @pytest.mark.parametrize(
     ("name", "axes"),
     [("boolean", {"rows": 4}), ("partition", {"rows": 2, "draws": 2}), ("linear", {"draws": 3})],
