@@ -55,12 +55,6 @@ _UNSEEN = "The model, the loss and the weight q do not depend on the certifying 
 _FIXED_PRIOR = "The prior and the loss do not depend on the certifying rows."
 _PROPER_WEIGHTS = "The particles are properly weighted for the prior."
 _OWN_DRAWS = "In each pass every row had its own draw from the posterior, made after training."
-_RADEMACHER = (
-    "The model lies in its class; the class, the loss and the weight q do not depend on the "
-    "certifying rows.",
-    "The complexity is an upper bound, or a mean of exact suprema of the centred loss over a "
-    "number of independent sign draws that was fixed in advance.",
-)
 _COUNTING = (
     "The model lies in its class; the class and the weight q do not depend on the certifying rows.",
     "The class labels no set of rows in more ways than its growth function says.",
@@ -101,6 +95,16 @@ def _first_draw(inequality: str) -> Theorem:
     return Theorem("the local Rademacher penalty, on its first draw", derive, (_SIGNS, _FIRST))
 
 
+def _rademacher(title: str, inequality: str, draws: str) -> Theorem:
+    assumptions = (
+        "The model lies in its class; the class, the loss and the weight q do not depend on the "
+        "certifying rows.",
+        "The complexity is an upper bound, or a mean of exact suprema of the centred loss over a "
+        f"number of {draws} sign draws that was fixed in advance.",
+    )
+    return Theorem(title, partial(rademacher, inequality), assumptions)
+
+
 def _measure(title: str, limit: Limit) -> Theorem:
     return Theorem(title, partial(measure, limit), (_UNSEEN,))
 
@@ -110,8 +114,11 @@ _BUILT_IN: Mapping[str, Theorem] = {
     "V3 kl": _held_out("the Chernoff bound", "kl"),
     "V3 binomial": _held_out("the exact binomial tail", "binomial"),
     "V3 betting": _held_out("a mixture of constant bets", "betting"),
-    "R4": Theorem("the textbook Rademacher bound", partial(rademacher, "textbook"), _RADEMACHER),
-    "R5": Theorem("the sharp Rademacher bound", partial(rademacher, "sharp"), _RADEMACHER),
+    "R4": _rademacher("the textbook Rademacher bound", "textbook", "pairwise independent"),
+    "R5": _rademacher("the sharp Rademacher bound", "sharp", "independent"),
+    "H2": _rademacher(
+        "the Rademacher bound for pairwise independent draws", "pairwise", "pairwise independent"
+    ),
     "L1": Theorem("the local Rademacher penalty", partial(local, progressive), (_SIGNS, _BAGGED)),
     "L2 binomial": _first_draw("binomial"),
     "L2 betting": _first_draw("betting"),
