@@ -126,7 +126,9 @@ class Method(abc.ABC):
                 "method=bj.Holdout(), or bj.certify_predictions on rows that select has not seen."
             )
         if scoring.groups is not None and not self.takes_groups:
-            return f"{name} has no proof for groups. Use method=bj.Holdout() or bj.Progressive()."
+            return (
+                f"{name} has no proof for groups. Use bj.Holdout(), bj.Progressive() or bj.SRM()."
+            )
         return None
 
     def requirements(self, loss: Loss) -> list[Requirement]:

@@ -30,8 +30,8 @@ class Bounded(Loss):
         low: The least value that `fn` can take on any row, seen or not: a number, or one for each
             output.
         high: The greatest value that `fn` can take.
-        lipschitz_constant: The Lipschitz constant of `fn` in the ℓ2 norm of the outputs. `SRM`
-            needs it for classes that are norm balls.
+        lipschitz_constant: The Lipschitz constant of `fn` in the ℓ2 norm of the outputs. A
+            class-wide penalty needs it for classes that are norm balls.
         is_convex: Whether `fn` is convex in the outputs; certifying an average needs it.
         surrogate: A function like `fn` to train on. It need not be bounded, and should have a slope
             wherever the model is wrong, which a clipped `fn` does not.
