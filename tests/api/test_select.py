@@ -46,7 +46,7 @@ def test_holdout_bounds_are_the_binomial_tail_at_q_delta():
 @pytest.mark.parametrize("inequality", ["sharp", "textbook"])
 def test_srm_bounds_are_r5_and_r4(inequality):
     result = bj.select([bj.Stumps()], (X, Y), [0.5], method=bj.SRM(8, inequality))
-    complexity = float(bj.rademacher(bj.Stumps(), (X, Y), draws=8).mean)
+    complexity = float(bj.rademacher(bj.Stumps(), (X, Y), draws=8, independent=True).mean)
     roots = {
         "sharp": np.sqrt(2 * (1 + 1 / 8) * np.log(40) / 200),
         "textbook": 3 * (np.sqrt(np.log(4) / 400) + np.sqrt(np.log(20) / 400)),
