@@ -96,10 +96,10 @@ def in_single_precision(cells: Cells) -> Cells:
     """The cells as float32 holds them, so that a row is recognised after such a cast."""
     with np.errstate(over="ignore"):
         rounded = cells.astype(np.float32)
+    if scipy.sparse.issparse(cells):
+        return rounded
     # Hashes of text need all their bits.
-    return (
-        rounded if scipy.sparse.issparse(cells) else np.where(abs(cells) < 2.0**79, rounded, cells)
-    )
+    return np.where(abs(cells) < np.float64(2**79), rounded, cells)
 
 
 def overlap(first: np.ndarray, second: np.ndarray) -> int:
