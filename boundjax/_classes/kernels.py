@@ -14,6 +14,7 @@ from boundjax._numerics.requirements import (
     positive_by_column,
     whole,
 )
+from boundjax._numerics.rounding import with_gradient_of
 from boundjax._numerics.settings import full_precision
 
 KernelFunction = Callable[[jax.Array, jax.Array], jax.Array]
@@ -61,14 +62,23 @@ def gram_by_feature(kernel: str, bandwidth: ByColumn, a: jax.Array, b: jax.Array
 def quick_gram(
     kernel: str | KernelFunction, bandwidth: ByColumn, a: jax.Array, b: jax.Array
 ) -> jax.Array:
-    """`gram` by one matmul, which cancels digits: for fitting, and never for predicting."""
+    """`gram` by one matmul, unless that cancels too many digits: for fitting, not predicting."""
     if callable(kernel):
         return gram(kernel, bandwidth, a, b)
     origin, bandwidth = b.mean(axis=0), for_columns("bandwidth", bandwidth, a.shape[1])
     a, b = (a - origin) / bandwidth, (b - origin) / bandwidth
     products = jnp.matmul(a, b.T, precision="highest")
     squares = jnp.square(a).sum(axis=1)[:, None] + jnp.square(b).sum(axis=1) - 2 * products
-    return PROFILES[kernel](jax.nn.relu(squares))
+    mended = _mended(*jax.lax.stop_gradient((jax.nn.relu(squares), a, b)))
+    return PROFILES[kernel](with_gradient_of(mended, squares))
+
+
+# A plain `vmap` would run both branches.
+@jax.custom_batching.sequential_vmap
+def _mended(squares: jax.Array, a: jax.Array, b: jax.Array) -> jax.Array:
+    """The squared distances, taken afresh if their rounding could make the kernel indefinite."""
+    is_rough = jnp.finfo(squares.dtype).eps * jnp.square(b).sum(axis=1).max() > _SHIFT / 8
+    return jax.lax.cond(is_rough, lambda: jnp.square(a[:, None] - b).sum(axis=2), lambda: squares)
 
 
 def _in_one_unit(

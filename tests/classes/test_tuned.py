@@ -53,6 +53,14 @@ def test_fit_finds_the_one_column_that_matters():
     assert min(ignored) > 5 * used and np.mean((KERNEL.apply(params, NEW) - NEW_Y) ** 2) < 0.02
 
 
+@pytest.mark.parametrize("kernel", ["laplace", "matern", "rbf"])
+def test_a_narrow_bandwidth_tells_the_codes_in_a_column_apart(kernel):
+    codes = np.random.default_rng(0).integers(0, 30, 200)
+    x, y = np.column_stack([codes, X[:, 0]]), np.sin(codes**2.0)
+    member = bj.KernelRidge(np.array([0.01, 30.0]), 1e-3, kernel=kernel)
+    np.testing.assert_allclose(member.apply(member.fit((x, y), loss=LOSS), x), y, atol=5e-3)
+
+
 def test_only_the_named_fields_move_even_inside_a_wrapper():
     inner = bj.Mapped(jnp.tanh, bj.KernelRidge(1.0, 50.0))
     tuned = bj.Tuned(inner, "penalty", 10).shape((X, Y), loss=LOSS, key=KEY).inner.inner
