@@ -265,9 +265,10 @@ def _capacity(
         return candidate.capacity(params, data, loss=loss), jnp.inf
     with certifying(True):
         sampled = candidate.suprema(data, loss=loss, **sampling.options)
-    if sampled.kind == "lower":
+    if sampled.kind not in ("exact", "upper"):
         raise ValueError(
-            f"Its suprema are lower estimates, and SRM needs {NO_UPPER_BOUND}. Use bj.Holdout()."
+            f"Its suprema are {sampled.kind} estimates, and a class-wide penalty needs "
+            f"{NO_UPPER_BOUND}. Use bj.SRM(inequality='local'), or bj.Holdout()."
         )
     capacity = Capacity(round_up(upper_mean(sampled.suprema) + sampled.rounding), loss)
     return capacity, sampled.suprema.shape[-1]

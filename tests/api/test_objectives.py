@@ -180,11 +180,11 @@ def test_ascent_on_the_zero_one_loss_nearly_finds_the_best_stump():
     assert (lower.suprema <= exact.suprema + 1e-6).all() and lower.mean > 0.6 * exact.mean
 
 
-class Hopeful(bj.Stumps):
-    def suprema(self, data, **options):
-        return bj.Complexity(jnp.zeros(4), kind="lower")
+@pytest.mark.parametrize("kind", ["lower", "local"])
+def test_srm_refuses_an_estimate_from_below(kind):
+    class Hopeful(bj.Stumps):
+        def suprema(self, data, **options):
+            return bj.Complexity(jnp.zeros(4), kind=kind)
 
-
-def test_srm_refuses_a_lower_estimate():
-    with pytest.raises(ValueError, match=r"lower estimates.*Holdout"):
+    with pytest.raises(ValueError, match=rf"{kind} estimates.*Holdout"):
         bj.select([Hopeful()], (X, Y), method=bj.SRM(inequality="sharp"))
