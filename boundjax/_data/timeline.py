@@ -154,6 +154,8 @@ def _of_ordered_column(xs: Sequence[RawInput]) -> Times | None:
     """Of the columns of dates that the rows are in the order of, the one with the fewest gaps."""
 
     def dated(x: RawInput) -> list[Hashable]:
+        if _is_matrix(x) and x.dtype.kind in "OU":
+            return [at for at, column in enumerate(x.T) if any(map(_is_date, column[:8]))]
         if (table := as_table(x)) is None:
             return []
         names = (name for name, dtype in table.schema.items() if not dtype.is_numeric())
@@ -172,6 +174,8 @@ def _of_column(xs: Sequence[RawInput], name: RawInput) -> Times:
     def column(x: RawInput) -> RawInput:
         if (table := as_table(x)) is not None and name in table.columns:
             return table.get_column(name).to_native()
+        if _is_matrix(x) and name in range(x.shape[1]):
+            return x[:, name]
         for level in _levels(x):
             if level.name == name:
                 return level
@@ -186,8 +190,16 @@ def _levels(x: RawInput) -> list[RawInput]:
     return [index.get_level_values(level) for level in range(getattr(index, "nlevels", 0))]
 
 
+def _is_matrix(x: RawInput) -> bool:
+    return isinstance(x, np.ndarray) and x.ndim == 2
+
+
 def _holds_dates(values: RawInput) -> bool:
-    return any(_moment(each) or _YEAR_LAST.match(str(each)) for each in values[:1].to_list())
+    return any(map(_is_date, values[:1].to_list()))
+
+
+def _is_date(value: RawInput) -> bool:
+    return bool(_moment(value) or _YEAR_LAST.match(str(value)))
 
 
 def _joined(parts: Sequence[RawInput], source: str) -> Times:

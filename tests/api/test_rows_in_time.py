@@ -123,6 +123,15 @@ def test_the_dates_are_left_out_of_whatever_reads_only_numbers(options):
     assert PERIOD in str(result) and (result.predict(DATED) == result.predict(X)).all()
 
 
+@pytest.mark.parametrize(
+    ("dates", "order", "time"), [(T, ROW, None), (T.astype(str), ROW, None), (T, SHUFFLED, 2)]
+)
+def test_a_column_of_dates_counts_in_an_array_too(dates, order, time):
+    x, numbers = X.assign(t=dates).to_numpy(), make_column_transformer(("passthrough", [0, 1]))
+    result = select(x[order], Y[order], time=time, preprocess=numbers)
+    assert order[result.certifying_rows].tolist() == ROW[400:].tolist()
+
+
 def test_the_index_of_y_counts_too():
     assert PERIOD in str(select(X.to_numpy(), pd.Series(Y, T)))
 
