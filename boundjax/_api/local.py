@@ -45,7 +45,8 @@ def local_objective(
         model_class: Any class or estimator.
         data: `(x, y)`, or a `Split` whose `fit` rows train every draw.
         loss: By default, the one that the class names. A range that is not given is that of y. A
-            loss on labels, such as the error rate, has no slope, and is replaced by its surrogate.
+            loss that is neither convex nor Lipschitz, such as the error rate, may have no slope,
+            and is replaced by its surrogate.
         draws: The number of sign vectors, which come in opposite pairs.
         key: The source of the signs and of training; `None` is a fixed key.
         labels: As for `select`.

@@ -160,10 +160,11 @@ class Tuned(Forwarding):
             with differentiating():
                 outputs = tried.apply(tried.fit(plus.bare(), loss=loss, key=fit_key), minus.x)
             # Labels do not depend on the size of the scores, so their surrogate should not either.
-            outputs = outputs * jnp.exp(logs["sharpness"]) if loss.reads == "labels" else outputs
-            return jnp.log(
-                smooth_losses(loss, outputs, minus.y).mean(where=minus.mask) - loss.range[0] + 1e-30
-            )
+            if loss.reads == "labels" or loss.is_zero_one:
+                outputs = outputs * jnp.exp(logs["sharpness"])
+            mean = smooth_losses(loss, outputs, minus.y).mean(where=minus.mask)
+            # This has the logarithm's slope, and still descends if a surrogate is below the range.
+            return mean / jax.lax.stop_gradient(abs(mean - loss.range[0]) + 1e-30)
 
         rate = optax.linear_schedule(self.learning_rate, 0, self.steps)
         optimizer = optax.chain(optax.clip_by_global_norm(1), optax.adam(rate, b1=0.7))
@@ -181,9 +182,10 @@ class Tuned(Forwarding):
 
 
 def smooth_losses(loss: Loss, outputs: jax.Array, y: jax.Array) -> jax.Array:
-    """Each row's loss or, if that reads only labels and so has no slope, its surrogate."""
+    """Each row's loss or, if that is not known to have a slope, its surrogate."""
     outputs = jnp.asarray(outputs, float)
-    return loss.surrogate(outputs, y) if loss.reads == "labels" else loss(outputs, y)
+    has_slope = loss.convex or loss.lipschitz(loss.width) is not None
+    return loss(outputs, y) if has_slope else loss.surrogate(outputs, y)
 
 
 def _shuffled(rows: Rows, key: jax.Array) -> jax.Array:

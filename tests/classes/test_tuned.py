@@ -7,7 +7,7 @@ import pytest
 from sklearn import kernel_ridge, linear_model
 
 import boundjax as bj
-from boundjax.losses import Squared, ZeroOne
+from boundjax.losses import Bounded, Squared, ZeroOne
 
 KEY, LOSS = jax.random.key(0), Squared(-2.0, 2.0)
 
@@ -59,6 +59,29 @@ def test_a_narrow_bandwidth_tells_the_codes_in_a_column_apart(kernel):
     x, y = np.column_stack([codes, X[:, 0]]), np.sin(codes**2.0)
     member = bj.KernelRidge(np.array([0.01, 30.0]), 1e-3, kernel=kernel)
     np.testing.assert_allclose(member.apply(member.fit((x, y), loss=LOSS), x), y, atol=5e-3)
+
+
+def missed(low):
+    return Bounded(
+        lambda outputs, y: low + (abs(outputs - y) > 0.3),
+        low,
+        low + 1.0,
+        surrogate=lambda outputs, y: (outputs - y) ** 2,
+        predicts="values",
+    )
+
+
+@pytest.mark.parametrize(
+    ("y", "options"),
+    [
+        (Y > 0, {"measure": bj.measures.AUC(True)}),
+        (Y, {"loss": missed(0.0)}),
+        (Y, {"loss": missed(5.0)}),
+    ],
+)
+def test_a_loss_with_no_slope_is_tuned_by_its_surrogate(y, options):
+    used, *ignored = bj.select([KERNEL], (X, y), **options).model_class.inner.bandwidth
+    assert min(ignored) > 3 * used
 
 
 def test_only_the_named_fields_move_even_inside_a_wrapper():
