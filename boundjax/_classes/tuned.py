@@ -34,6 +34,8 @@ from boundjax.losses import Loss
 _RESERVE = 0.3
 # A step costs a fit, which for a kernel grows with the cube of its rows.
 _ROWS_A_STEP = 2048
+# Left free, a value for each of many columns would fit the noise in a few rows.
+_POOLING = 3.0
 
 
 @pytree
@@ -43,7 +45,7 @@ class Tuned(Forwarding):
     Each step fits `inner` on a new random half of the training rows, at most 1,024, and lowers the
     logarithm of its loss on as many others, as `local_objective` measures it. Adam moves the
     hyperparameters' logarithms, so each keeps its sign, and a 0 stays. Unlike a grid, this can set
-    a bandwidth or a penalty for each column.
+    a bandwidth or a penalty for each column. The fewer the rows, the more those move as one.
 
     No certifying row is read: methods that train on those rows reserve 30% for tuning. In a result,
     `model_class.inner` is the tuned class.
@@ -164,7 +166,10 @@ class Tuned(Forwarding):
                 outputs = outputs * jnp.exp(logs["sharpness"])
             mean = smooth_losses(loss, outputs, minus.y).mean(where=minus.mask)
             # This has the logarithm's slope, and still descends if a surrogate is below the range.
-            return mean / jax.lax.stop_gradient(abs(mean - loss.range[0]) + 1e-30)
+            size = jnp.where(mean >= loss.range[0], mean - loss.range[0], abs(mean))
+            fit = mean / jax.lax.stop_gradient(size + 1e-30)
+            scatter = sum(each.var() * each.size for each in jax.tree.leaves(logs["factors"]))
+            return fit + _POOLING * scatter / rows.size
 
         rate = optax.linear_schedule(self.learning_rate, 0, self.steps)
         optimizer = optax.chain(optax.clip_by_global_norm(1), optax.adam(rate, b1=0.7))

@@ -61,6 +61,14 @@ def test_a_narrow_bandwidth_tells_the_codes_in_a_column_apart(kernel):
     np.testing.assert_allclose(member.apply(member.fit((x, y), loss=LOSS), x), y, atol=5e-3)
 
 
+def test_many_columns_on_few_rows_are_not_tuned_to_their_noise():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=2060)
+    x = rng.normal(size=(2060, 100)) + 0.4 * y[:, None]
+    result = bj.select([bj.families.classifiers()[2]], (x[:60], y[:60]), loss=ZeroOne())
+    assert np.mean(result.predict(x[60:]) != y[60:]) < 0.14
+
+
 def missed(low):
     return Bounded(
         lambda outputs, y: low + (abs(outputs - y) > 0.3),
