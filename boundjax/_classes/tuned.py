@@ -34,6 +34,8 @@ from boundjax.losses import Loss
 _RESERVE = 0.3
 # A step costs a fit, which for a kernel grows with the cube of its rows.
 _ROWS_A_STEP = 2048
+# Left free, a value for each of many columns would fit the noise in a few rows.
+_POOLING = 3.0
 
 
 @pytree
@@ -43,7 +45,7 @@ class Tuned(Forwarding):
     Each step fits `inner` on a new random half of the training rows, at most 1,024, and lowers the
     logarithm of its loss on as many others, as `local_objective` measures it. Adam moves the
     hyperparameters' logarithms, so each keeps its sign, and a 0 stays. Unlike a grid, this can set
-    a bandwidth or a penalty for each column.
+    a bandwidth or a penalty for each column. The fewer the rows, the more those move as one.
 
     No certifying row is read: methods that train on those rows reserve 30% for tuning. In a result,
     `model_class.inner` is the tuned class.
@@ -160,10 +162,14 @@ class Tuned(Forwarding):
             with differentiating():
                 outputs = tried.apply(tried.fit(plus.bare(), loss=loss, key=fit_key), minus.x)
             # Labels do not depend on the size of the scores, so their surrogate should not either.
-            outputs = outputs * jnp.exp(logs["sharpness"]) if loss.reads == "labels" else outputs
-            return jnp.log(
-                smooth_losses(loss, outputs, minus.y).mean(where=minus.mask) - loss.range[0] + 1e-30
-            )
+            if loss.reads == "labels" or loss.is_zero_one:
+                outputs = outputs * jnp.exp(logs["sharpness"])
+            mean = smooth_losses(loss, outputs, minus.y).mean(where=minus.mask)
+            # This has the logarithm's slope, and still descends if a surrogate is below the range.
+            size = jnp.where(mean >= loss.range[0], mean - loss.range[0], abs(mean))
+            fit = mean / jax.lax.stop_gradient(size + 1e-30)
+            scatter = sum(each.var() * each.size for each in jax.tree.leaves(logs["factors"]))
+            return fit + _POOLING * scatter / rows.size
 
         rate = optax.linear_schedule(self.learning_rate, 0, self.steps)
         optimizer = optax.chain(optax.clip_by_global_norm(1), optax.adam(rate, b1=0.7))
@@ -181,9 +187,10 @@ class Tuned(Forwarding):
 
 
 def smooth_losses(loss: Loss, outputs: jax.Array, y: jax.Array) -> jax.Array:
-    """Each row's loss or, if that reads only labels and so has no slope, its surrogate."""
+    """Each row's loss or, if that is not known to have a slope, its surrogate."""
     outputs = jnp.asarray(outputs, float)
-    return loss.surrogate(outputs, y) if loss.reads == "labels" else loss(outputs, y)
+    has_slope = loss.convex or loss.lipschitz(loss.width) is not None
+    return loss(outputs, y) if has_slope else loss.surrogate(outputs, y)
 
 
 def _shuffled(rows: Rows, key: jax.Array) -> jax.Array:

@@ -7,7 +7,7 @@ import pytest
 from sklearn import kernel_ridge, linear_model
 
 import boundjax as bj
-from boundjax.losses import Squared, ZeroOne
+from boundjax.losses import Bounded, Squared, ZeroOne
 
 KEY, LOSS = jax.random.key(0), Squared(-2.0, 2.0)
 
@@ -51,6 +51,45 @@ def test_fit_finds_the_one_column_that_matters():
     params = jax.jit(lambda data: KERNEL.fit(data, loss=LOSS, key=KEY))((X, Y))
     used, *ignored = params["tuned"].bandwidth
     assert min(ignored) > 5 * used and np.mean((KERNEL.apply(params, NEW) - NEW_Y) ** 2) < 0.02
+
+
+@pytest.mark.parametrize("kernel", ["laplace", "matern", "rbf"])
+def test_a_narrow_bandwidth_tells_the_codes_in_a_column_apart(kernel):
+    codes = np.random.default_rng(0).integers(0, 30, 200)
+    x, y = np.column_stack([codes, X[:, 0]]), np.sin(codes**2.0)
+    member = bj.KernelRidge(np.array([0.01, 30.0]), 1e-3, kernel=kernel)
+    np.testing.assert_allclose(member.apply(member.fit((x, y), loss=LOSS), x), y, atol=5e-3)
+
+
+def test_many_columns_on_few_rows_are_not_tuned_to_their_noise():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=2060)
+    x = rng.normal(size=(2060, 100)) + 0.4 * y[:, None]
+    result = bj.select([bj.families.classifiers()[2]], (x[:60], y[:60]), loss=ZeroOne())
+    assert np.mean(result.predict(x[60:]) != y[60:]) < 0.14
+
+
+def missed(low):
+    return Bounded(
+        lambda outputs, y: low + (abs(outputs - y) > 0.3),
+        low,
+        low + 1.0,
+        surrogate=lambda outputs, y: (outputs - y) ** 2,
+        predicts="values",
+    )
+
+
+@pytest.mark.parametrize(
+    ("y", "options"),
+    [
+        (Y > 0, {"measure": bj.measures.AUC(True)}),
+        (Y, {"loss": missed(0.0)}),
+        (Y, {"loss": missed(5.0)}),
+    ],
+)
+def test_a_loss_with_no_slope_is_tuned_by_its_surrogate(y, options):
+    used, *ignored = bj.select([KERNEL], (X, y), **options).model_class.inner.bandwidth
+    assert min(ignored) > 3 * used
 
 
 def test_only_the_named_fields_move_even_inside_a_wrapper():
