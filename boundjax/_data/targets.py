@@ -42,7 +42,8 @@ def resolve_loss(loss: RawInput, members: Iterable[object], y: Array) -> Loss:
         if not isinstance(loss, Loss):
             raise TypeError(
                 f"loss must be an instance from bj.losses, such as ZeroOne(), not {loss!r}. "
-                "Wrap a function of your own in bj.losses.Bounded(fn, low, high)."
+                "Wrap a function of your own in bj.losses.Bounded(fn, low, high), and pass a "
+                "measure, such as AUC, as measure=."
             )
         return loss
     named = {type(loss).__name__: loss for loss in _named_losses(members)}
