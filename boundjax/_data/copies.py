@@ -68,8 +68,8 @@ def with_copies(
     if originals is None:
         return sides
     units = everything if groups is None else one_per_group(originals, groups)
-    # Rows that only train may be resampled in any way.
-    units = units[np.isin(originals[units], originals[certify])]
+    if len(pairs) > 1:  # Rows that the user set aside for training may be resampled in any way.
+        units = units[np.isin(originals[units], originals[certify])]
     if not _holds_given_labels(measure, y) and favours_some_targets(originals[units], y[units]):
         raise ValueError(f"{_OVERSAMPLED} {IF_REAL}")
     is_new = are_new(originals[fit], originals[certify], groups, certify)

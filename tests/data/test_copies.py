@@ -192,6 +192,15 @@ def test_oversampling_certifies_only_what_the_mix_of_labels_leaves_alone():
     assert bj.select([MEMORISER], only_in_training).certificate.n == 5000
 
 
+def test_a_slight_tilt_in_the_copies_is_certified_whatever_the_split():
+    x = np.random.default_rng(1).normal(size=(6000, 3))
+    y = np.arange(6000) < 3000
+    index = np.r_[:6000, :200]  # One label has 7% more rows, and a random side overstates that.
+    for key in jax.random.split(jax.random.key(0), 4):
+        result = bj.select([MEMORISER], (x[index], y[index]), key=key)
+        assert result.bound > 0.47 and result.certificate.inputs["copies"] > 30
+
+
 def test_copies_in_other_groups_do_not_count():
     result = bj.select([MEMORISER], TWICE, groups=np.arange(2000) // 2)
     assert result.bound > 0.3 and result.certificate.inputs["copies"] > 300
