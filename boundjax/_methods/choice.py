@@ -34,13 +34,20 @@ def scaled_criterion(
         q: The candidates' weights.
         shares: How much each column of `losses` counts. By default they all count equally.
     """
-    losses, n = padded_losses(losses)
+    is_eligible, best = _leader(q, certificates.status, certificates.empirical)
+    # Only this row is needed, and the whole matrix may be large.
+    losses, n = padded_losses(array_module(losses, best).asarray(losses)[best])
     xp = array_module(shares)
-    shares = xp.pad(
-        np.ones(n, float_dtype()) if shares is None else shares, (0, losses.shape[1] - n)
-    )
+    shares = xp.pad(np.ones(n, float_dtype()) if shares is None else shares, (0, len(losses) - n))
     numbers = certificates.empirical, certificates.n, certificates.low, certificates.high
-    return _criterion(losses, shares, q, certificates.status, *numbers)
+    return _criterion(losses, shares, q, is_eligible, best, *numbers)
+
+
+@compiled()
+def _leader(q: Array, status: jax.Array, empirical: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Which candidates may be chosen, and the one of those with the least mean loss."""
+    is_eligible = (q > 0) & (status == Status.OK)
+    return is_eligible, jnp.argmin(jnp.where(is_eligible, empirical, jnp.inf))
 
 
 @compiled()
@@ -48,17 +55,16 @@ def _criterion(
     losses: Array,
     shares: Array,
     q: Array,
-    status: jax.Array,
+    is_eligible: jax.Array,
+    best: jax.Array,
     empirical: jax.Array,
     n: jax.Array,
     low: jax.Array,
     high: jax.Array,
 ) -> jax.Array:
-    is_eligible = (q > 0) & (status == Status.OK)
-    best = jnp.argmin(jnp.where(is_eligible, empirical, jnp.inf))
     # Shares of the range keep the squares from overflowing.
     span = high[best] - low[best]
-    unit = jnp.where(shares > 0, (as_float(losses[best]) - low[best]) / span, 0)
+    unit = jnp.where(shares > 0, (as_float(losses) - low[best]) / span, 0)
     mean = jnp.average(unit, weights=shares)
     variance = jnp.average(jnp.square(unit - mean), weights=shares)
     scale = jax.lax.stop_gradient(jnp.where(mean > 0, span * (variance / mean), 0))
