@@ -12,6 +12,7 @@ import pytest
 from released import make_release
 from released.make_fixtures import SUPPLIED
 from released.make_release import observed
+from sklearn.linear_model import LogisticRegression
 
 import boundjax as bj
 
@@ -76,11 +77,14 @@ def test_a_released_file_loads(release, name):
 @pytest.mark.parametrize(
     ("release", "name"), [(release, name) for release in RELEASES for name in EXPECTED[release]]
 )
-def test_a_released_pickle_opens_and_can_be_pickled_again(release, name):
+def test_a_released_pickle_opens_and_can_be_pickled_again(release, name, monkeypatch):
     pickled = saved(release, f"{name}.pickle")
     # scikit-learn does not promise to open its own estimators in an older version.
     if b"_sklearn_version" in pickled:
         pytest.importorskip("sklearn", "1.9")
+    # Nor does it give an old estimator the parameters that a later version added.
+    for parameter, default in LogisticRegression().get_params().items():
+        monkeypatch.setattr(LogisticRegression, parameter, default, raising=False)
     opened = pickle.loads(pickled)
     assert_same(observed(opened), EXPECTED[release][name])
     assert_same(observed(pickled_again(opened)), EXPECTED[release][name])
