@@ -44,7 +44,11 @@ class Table:
 def tuned_on_noise(key):
     data, tuned = COINS.sample(key, 101), bj.Tuned(Table(jnp.ones(128)), steps=20, learning_rate=1)
     options = {"method": bj.SRM(2), "loss": LOSS, "delta": DELTA, "key": key}
-    flattered = tuned.shape(data, loss=LOSS, key=key).inner
+
+    def objective(logs):
+        return bj.local_objective(Table(jnp.exp(logs)), data, loss=LOSS, key=key)
+
+    flattered = Table(jnp.exp(-5 * jnp.sign(jax.grad(objective)(jnp.zeros(128)))))
     return tuple((bj.select([each], data, **options).bound, 0.5) for each in (tuned, flattered))
 
 
