@@ -44,7 +44,7 @@ def scaled_criterion(
 
 
 @compiled()
-def _leader(q: Array, status: jax.Array, empirical: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _leader(q: Array, status: jax.Array, empirical: jax.Array) -> tuple[Array, jax.Array]:
     """Which candidates may be chosen, and the one of those with the least mean loss."""
     is_eligible = (q > 0) & (status == Status.OK)
     return is_eligible, jnp.argmin(jnp.where(is_eligible, empirical, jnp.inf))
@@ -55,7 +55,7 @@ def _criterion(
     losses: Array,
     shares: Array,
     q: Array,
-    is_eligible: jax.Array,
+    is_eligible: Array,
     best: jax.Array,
     empirical: jax.Array,
     n: jax.Array,
