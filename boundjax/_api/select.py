@@ -183,6 +183,7 @@ def build_problem(
         fit_share=method.fit_share,
         trains_on_fit=method.trains_on_fit,
         classes_reserve=method._reserves_for_classes,
+        is_our_split=is_our_split,
         loss=loss,
         scoring=scoring,
         **options,

@@ -29,7 +29,11 @@ Pair = tuple[RawInput, Array]
 
 
 def with_copies(
-    sides: list[Rows], pairs: Sequence[Pair], repeats: str, measure: Measure | None = None
+    sides: list[Rows],
+    pairs: Sequence[Pair],
+    repeats: str,
+    measure: Measure | None = None,
+    is_our_split: bool = False,
 ) -> list[Rows]:
     """The sides of a split, marked with any copies that are among them. Traced rows show none.
 
@@ -38,6 +42,7 @@ def with_copies(
         pairs: The rows as the user gave them: a pair for each side, or one for both.
         repeats: The user's argument of that name.
         measure: What is to be certified, if not the mean loss.
+        is_our_split: Whether the library, and not the user, made any two sides of `pairs`.
     """
     indices = [side.positions for side in sides if side.positions is not None]
     enforce([one_of("repeats", repeats, ("auto", "real"))])
@@ -68,7 +73,7 @@ def with_copies(
     if originals is None:
         return sides
     units = everything if groups is None else one_per_group(originals, groups)
-    if len(pairs) > 1:  # Rows that the user set aside for training may be resampled in any way.
+    if len(pairs) > 1 and not is_our_split:  # The user may resample the rows that only train.
         units = units[np.isin(originals[units], originals[certify])]
     if not _holds_given_labels(measure, y) and favours_some_targets(originals[units], y[units]):
         raise ValueError(f"{_OVERSAMPLED} {IF_REAL}")

@@ -99,6 +99,7 @@ def read_rows(
     trains_on_fit: bool = False,
     classes_reserve: bool = True,
     certifies: bool = True,
+    is_our_split: bool = False,
     labels: RawInput = None,
     preprocess: RawInput = None,
     key: jax.Array | None = None,
@@ -143,7 +144,7 @@ def read_rows(
     _require_fit_rows(len(sides) > 1, needs, trains_on_fit)
     seen = SeenRows()
     if certifies:
-        sides = with_copies(sides, pairs, repeats, scoring.measure)
+        sides = with_copies(sides, pairs, repeats, scoring.measure, is_our_split)
         seen = SeenRows(xs, sides[-1].originals is not None, repeats)
     if keeps_tables:
         features, sides = _preprocessed(features, preprocess, sides, ys[0], wants_floats, key)

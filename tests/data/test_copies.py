@@ -199,6 +199,8 @@ def test_a_slight_tilt_in_the_copies_is_certified_whatever_the_split():
     for key in jax.random.split(jax.random.key(0), 4):
         result = bj.select([MEMORISER], (x[index], y[index]), key=key)
         assert result.bound > 0.47 and result.certificate.inputs["copies"] > 30
+    search = bj.sklearn.CertifiedSearch(MEMORISER, {}, random_state=0)
+    assert search.fit(x[index], y[index]).bound_ > 0.47
 
 
 def test_copies_in_other_groups_do_not_count():
