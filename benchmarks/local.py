@@ -6,7 +6,6 @@ Each table is cut to 1,500 rows, and squared errors are divided by the target's 
 those of a repeated call, which has nothing to compile.
 """
 
-import argparse
 import time
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.stats import gmean
-from small_tables import cut, measure, show, tables
+from small_tables import cut, measure, run_parts, show, tables
 
 import boundjax as bj
 
@@ -87,17 +86,5 @@ def tuning(folder: Path, seeds: int) -> None:
     print(f"The geometric mean of the ratios is {gmean(ratios):.3f}.")
 
 
-def main() -> None:
-    parts = {"curves": curves, "tables": against_holdout, "tuning": tuning}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--only", choices=parts)
-    parser.add_argument("--seeds", type=int, default=3)
-    arguments = parser.parse_args()
-    for name in [arguments.only] if arguments.only else parts:
-        print(f"\n{name}")
-        parts[name](arguments.data, arguments.seeds)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, curves=curves, tables=against_holdout, tuning=tuning)

@@ -104,9 +104,9 @@ def stack(folder: Path, seeds: int) -> None:
         show("mean", *np.mean(means, axis=0))
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (progressive, folds, stack)}
-    parser = argparse.ArgumentParser(description=__doc__)
+def run_parts(description: str | None, **parts) -> None:
+    """Run the parts that the command line asks for, each on its folder and number of seeds."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--seeds", type=int, default=3)
@@ -117,4 +117,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, progressive=progressive, folds=folds, stack=stack)
