@@ -1,4 +1,4 @@
-"""The local Rademacher penalty as pure functions: its complexity, and Q for your own loop."""
+"""The local Rademacher penalty as pure functions: its draws' losses, and Q for your own loop."""
 
 from typing import cast
 
@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from boundjax._classes.learner import as_model_class
 from boundjax._classes.tuned import smooth_losses
 from boundjax._contracts.capabilities import missing_for, on_host
-from boundjax._contracts.complexity import Complexity
 from boundjax._contracts.family import Family
 from boundjax._contracts.outputs import losses_of, outputs_of, portable, row_outputs
 from boundjax._contracts.protocols import Data, Member, ModelClass
@@ -61,10 +60,13 @@ def local_objective(
     True
     """
     resources = resources_for(None, None)
-    return _means(model_class, data, loss, labels, draws, key, resources, _train_smoothly)[1].mean()
+    _, minus = plus_and_minus(
+        model_class, data, loss, labels, draws, key, resources, _train_smoothly
+    )
+    return minus.mean()
 
 
-def local_complexity(
+def plus_and_minus(
     member: Member,
     data: RawInput,
     loss: Loss | None,
@@ -72,20 +74,7 @@ def local_complexity(
     draws: int,
     key: jax.Array | None,
     resources: Resources,
-) -> Complexity:
-    plus, minus = _means(member, data, loss, labels, draws, key, resources, train_and_read)
-    return Complexity((minus - plus) / 2, kind="local")
-
-
-def _means(
-    member: Member,
-    data: RawInput,
-    loss: Loss | None,
-    labels: RawInput,
-    draws: int,
-    key: jax.Array | None,
-    resources: Resources,
-    work: Work,
+    work: Work = train_and_read,
 ) -> tuple[jax.Array, jax.Array]:
     """Each draw's mean loss on its plus rows, and on its minus rows."""
     family = Family([as_model_class(member)])

@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from boundjax._api.local import local_complexity
+from boundjax._api.local import plus_and_minus
 from boundjax._classes.learner import as_model_class
 from boundjax._classes.normed import Normed, contracted, lipschitz_envelope
 from boundjax._classes.scaling import output_units
@@ -93,7 +93,8 @@ def rademacher(
             CPU, and up to 4 GiB on a GPU.
         mesh: Devices to spread the draws and rows over.
         independent: Whether the draws are wholly independent, and not only in pairs. The estimate's
-            mean and variance are the same, but its cost then grows with `draws`.
+            mean and variance are the same, but its cost then grows with `draws`. Local draws
+            always come in opposite pairs.
         local: Whether to measure the local complexity, which any class has: half of what its fit
             loses more on the rows with a minus than on those that it was trained on.
 
@@ -109,7 +110,8 @@ def rademacher(
     if local:
         enforce([(ascent is None, "The local complexity needs no ascent. Leave one of them out.")])
         resources = resources_for(memory, mesh)
-        return local_complexity(model_class, data, loss, labels, draws, key, resources)
+        plus, minus = plus_and_minus(model_class, data, loss, labels, draws, key, resources)
+        return Complexity((minus - plus) / 2, kind="local")
     family = Family([as_model_class(model_class)])
     (member,), (name,) = family.members, family.names
     problem = posed(
